@@ -1,0 +1,1 @@
+"""SecureBoost and CART: one tree grower, fed by plain or encrypted histograms."""

@@ -1,0 +1,82 @@
+"""What a role is handed besides its table and its parameters."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Literal, Protocol, TypeVar
+
+import msgspec
+
+from parties.limits import Limits
+from protocol.channel import Channel
+from protocol.workers import Workers
+
+Role = Literal["active", "passive", "arbiter", "server", "client"]
+S = TypeVar("S", bound=msgspec.Struct)
+
+
+class Checkpoints(Protocol):
+    """A party's saved states, by the number of steps done. Empty unless a run is resumed."""
+
+    def steps(self) -> list[int]:
+        """The steps that can be loaded, rising: the last few that were saved."""
+
+    def save(self, step: int, state: msgspec.Struct) -> None:
+        """Store `state` atomically, and forget any later step."""
+
+    def load(self, step: int, kind: type[S]) -> S: ...
+
+
+class Progress:
+    """What a role tells its own user. This base class tells nobody."""
+
+    def note(self, text: str) -> None:
+        """A fact worth a line, such as the size of the overlap."""
+
+    def warn(self, text: str) -> None:
+        """Something that the user may want to change."""
+
+    def step(self, unit: str, done: int, total: int, metrics: dict[str, float]) -> None:
+        """`done` of `total` trees, rounds or the like are finished; 0 starts the clock."""
+
+    def timed(self, phase: str, seconds: float) -> None:
+        """A stretch of `phase` has just ended."""
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        """Name what the party is doing, for the time per phase. Phases do not nest."""
+        start = time.perf_counter()
+        yield
+        self.timed(name, time.perf_counter() - start)
+
+
+@dataclass(frozen=True)
+class Context:
+    name: str
+    roles: dict[str, Role]  # every party, in the job's order
+    channels: dict[str, Channel]  # to the parties that this one talks to
+    checkpoints: Checkpoints
+    workers: Workers
+    # Adds records to the model's lasting count of scored ones; raises LimitError past max_scored.
+    count_scored: Callable[[int], None]
+    limits: Limits = field(default_factory=Limits)
+    progress: Progress = field(default_factory=Progress)
+
+    def peers(self, role: Role) -> list[Channel]:
+        """The channels to the parties in `role`, in the job's order."""
+        return [
+            self.channels[name]
+            for name, its_role in self.roles.items()
+            if its_role == role and name in self.channels
+        ]
+
+    def peer(self, role: Role) -> Channel:
+        """The channel to the only party in `role`."""
+        (channel,) = self.peers(role)
+        return channel
+
+
+def talks_to(one: Role, other: Role) -> bool:
+    """Passive parties have no link to each other, nor have clients."""
+    return one != other

@@ -1,0 +1,34 @@
+"""A data owner's own limits and consents, enforced on its side. They reduce leaks only."""
+
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+
+class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    min_overlap: Annotated[int, Meta(ge=1, description="Fewest shared ids to train on.")] = 1
+    min_node_rows: Annotated[
+        int, Meta(ge=1, description="Fewest rows in a tree node that this party answers for.")
+    ] = 1
+    min_bin_rows: Annotated[
+        int, Meta(ge=1, description="Fewest training rows in a bin; smaller bins are merged.")
+    ] = 1
+    min_key_bits: Annotated[
+        int, Meta(ge=0, description="Smallest Paillier key that this party works under.")
+    ] = 0
+    max_scored: Annotated[
+        Annotated[int, Meta(ge=0)] | None,
+        Meta(description="Most records that one model may score or explain, over its life."),
+    ] = None
+    allow_explain: Annotated[
+        bool, Meta(description="Answer the extra questions that explaining a score takes.")
+    ] = False
+    allow_woe: Annotated[
+        bool,
+        Meta(description="Let weight-of-evidence encoding tell partners their bins' label rates."),
+    ] = False
+    reason_codes: Annotated[
+        dict[str, str],
+        Meta(description="For a column, the reason that explanations may show for it."),
+    ] = {}

@@ -1,0 +1,42 @@
+"""Parameters that several families share.
+
+Parameters are what every party may know. Each is defined once, as a field with its range and
+description; the command line, the job file and the Python classes are all built from the fields.
+"""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from protocol.errors import InputError
+
+Objective = Literal["binary", "multiclass", "regression", "pseudo-huber", "poisson", "tweedie"]
+
+
+class Parameters(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    objective: Annotated[
+        Objective | None, Meta(description="What to predict. Default: inferred from the label.")
+    ] = None
+    validation_fraction: Annotated[
+        float, Meta(ge=0, lt=1, description="Share of the rows to hold out for validation.")
+    ] = 0.0
+    seed: Annotated[
+        int, Meta(ge=0, description="Governs sampling, never keys or encryption.")
+    ] = 0
+
+
+class PaillierParameters(Parameters, frozen=True, kw_only=True):
+    key_bits: Annotated[int, Meta(description="Size of the Paillier key: 2048 or 3072.")] = 2048
+    insecure_small_key: Annotated[
+        bool, Meta(description="Allow a key of 512 or 1024 bits, which can be broken.")
+    ] = False
+
+    def __post_init__(self) -> None:
+        if self.key_bits not in (512, 1024, 2048, 3072):
+            raise InputError(f"key_bits must be 2048 or 3072, not {self.key_bits}")
+        if self.key_bits < 2048 and not self.insecure_small_key:
+            raise InputError(
+                f"a key of {self.key_bits} bits can be broken: use 2048 or 3072, "
+                "or pass --insecure-small-key for a trial on data that is not secret"
+            )

@@ -1,0 +1,82 @@
+"""One party's data as the roles see it, whatever file it came from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+
+Kind = Literal["number", "date", "category"]
+
+
+@dataclass(frozen=True)
+class Column:
+    """A feature. `values` is float64 with NaN for a gap, and never infinite.
+
+    A date is days since 1970-01-01. A category is its position in `categories`, which are sorted
+    and belong to this table alone: `recode` translates to the ones that a model knows.
+    """
+
+    name: str
+    kind: Kind
+    values: np.ndarray
+    categories: tuple[str, ...] = ()
+
+    def recode(self, known: Sequence[str]) -> np.ndarray:
+        """Each row's position in `known`; NaN for a gap and for a category that is not there."""
+        position = {category: i for i, category in enumerate(known)}
+        lookup = np.array([position.get(c, np.nan) for c in self.categories] + [np.nan])
+        return lookup[np.nan_to_num(self.values, nan=-1).astype(np.intp)]
+
+    def take(self, rows: np.ndarray) -> "Column":
+        return replace(self, values=self.values[rows])
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The label column without gaps, and what its owner said about it.
+
+    `text` holds each label as the user spells it (dtype object). `numbers` holds the same as
+    float64, or is None if some label is not a number.
+    """
+
+    name: str
+    text: np.ndarray
+    numbers: np.ndarray | None
+    positive: str | None = None
+    class_weights: dict[str, float] | Literal["balanced"] | None = None
+
+    def take(self, rows: np.ndarray) -> "Labels":
+        numbers = None if self.numbers is None else self.numbers[rows]
+        return replace(self, text=self.text[rows], numbers=numbers)
+
+
+@dataclass(frozen=True)
+class Table:
+    """`ids` are distinct strings (dtype object); an id of several columns is joined into one."""
+
+    ids: np.ndarray
+    columns: tuple[Column, ...]
+    labels: Labels | None = None
+    weights: np.ndarray | None = None
+    held_out: np.ndarray | None = None  # True for the rows of a validation file
+    split_by: Column | None = None  # a date or group that decides the validation rows
+    monotone: dict[str, int] = field(default_factory=dict)  # column name to +1 or -1
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def column(self, name: str) -> Column:
+        return next(column for column in self.columns if column.name == name)
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """The given rows (positions or a mask), in that order."""
+        return replace(
+            self,
+            ids=self.ids[rows],
+            columns=tuple(column.take(rows) for column in self.columns),
+            labels=None if self.labels is None else self.labels.take(rows),
+            weights=None if self.weights is None else self.weights[rows],
+            held_out=None if self.held_out is None else self.held_out[rows],
+            split_by=None if self.split_by is None else self.split_by.take(rows),
+        )

@@ -1,0 +1,1 @@
+"""What crosses the wire and what protects it. This package knows no learning."""

@@ -1,0 +1,281 @@
+"""One party's end of a conversation with one peer: typed messages in order, checked on arrival.
+
+A channel owns no socket. A transport drains `outgoing()`, hands what arrives to `deliver()` and
+calls `lost()` when the link ends, so the same roles run over gRPC or joined in memory.
+
+A conversation ends with an explicit Goodbye or Stop, because a dropped link can look like a
+clean end of stream. Waits have no time limit: a slow peer is waited for, and it is the
+transport that notices a dead or frozen one.
+"""
+
+import math
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Literal, TypeVar, overload
+
+import msgspec
+import numpy as np
+from numpy.typing import DTypeLike
+
+from protocol.alarm import Alarm
+from protocol.errors import InputError, LimitError, PeerError, ProtocolError
+from protocol.messages.base import Goodbye, Message, Stop, Waiting
+
+FRAME_BYTES = 2**20
+MAX_MESSAGE_BYTES = 2**28
+_QUEUED_FRAMES = 16  # a sender waits for its reader, so a long stream takes little memory
+_POLL_SECONDS = 0.1
+_PATIENCE_SECONDS = 5.0
+
+M = TypeVar("M", bound=Message)
+N = TypeVar("N", bound=Message)
+S = TypeVar("S", bound=msgspec.Struct)
+Direction = Literal["sent", "received"]
+# Called for each whole message with its direction, the peer, its kind and its frames' bytes.
+Observer = Callable[[Direction, str, str, int], None]
+
+_STOP_REASONS = {
+    "input": "of a problem with its own file or settings",
+    "interrupt": "it was interrupted",
+    "disk": "it could not write to its disk",
+    "fault": "of an internal fault",
+    "lost": "it lost {about}",
+    "bad_message": "of a bad message from {about}",
+    "consent": "it has not agreed to this request",
+}
+
+
+class Frame(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
+    """A piece of a message. `number` counts the sender's messages; control frames have none."""
+
+    kind: str
+    number: int | None
+    last: bool
+    body: bytes
+
+
+class Channel:
+    """The conversation with `peer`. One thread at a time may send, and one may receive.
+
+    While `essential` is set, the loss of the peer rings the party's alarm and so interrupts
+    whatever the party is doing. Clear it for a peer that may drop out.
+    """
+
+    def __init__(self, peer: str, alarm: Alarm, observer: Observer | None = None) -> None:
+        self.peer = peer
+        self.essential = True
+        self.error: PeerError | None = None
+        self.ended = threading.Event()  # nothing more will arrive
+        self._alarm = alarm
+        self._observe = observer or (lambda *_: None)
+        self._inbox: queue.Queue[tuple[Frame, int]] = queue.Queue(_QUEUED_FRAMES)
+        self._outbox: queue.Queue[bytes] = queue.Queue(_QUEUED_FRAMES)
+        self._pieces: list[tuple[Frame, int]] = []
+        self._sent = self._received = 0
+        self._peer_waits_after: int | None = None
+        self._farewell: bytes | None = None
+
+    # What roles call.
+
+    def send(self, message: Message) -> None:
+        kind, body = type(message).__name__, msgspec.msgpack.encode(message)
+        if len(body) > MAX_MESSAGE_BYTES:
+            raise InputError(f"this job needs a {kind} message of over {MAX_MESSAGE_BYTES:,} bytes")
+        size = 0
+        for start in range(0, len(body), FRAME_BYTES):
+            end = start + FRAME_BYTES
+            frame = Frame(kind, self._sent, end >= len(body), body[start:end])
+            size += self._enqueue(msgspec.msgpack.encode(frame))
+        self._sent += 1
+        self._observe("sent", self.peer, kind, size)
+
+    @overload
+    def receive(self, kind: type[M], /, *, timeout: float | None = None) -> M: ...
+    @overload
+    def receive(self, a: type[M], b: type[N], /, *, timeout: float | None = None) -> M | N: ...
+    @overload
+    def receive(self, *kinds: type[Message], timeout: float | None = None) -> Message: ...
+    def receive(self, *kinds: type[Message], timeout: float | None = None) -> Message:
+        """The next message, which must be of one of these kinds.
+
+        With a `timeout`, raises TimeoutError and leaves the channel usable.
+        """
+        expected = {kind.__name__: kind for kind in kinds}
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while not (self._pieces and self._pieces[-1][0].last):
+            frame, size = self._next_frame(deadline)
+            self.require(frame.number == self._received, "a message out of order")
+            self.require(frame.kind in expected, f"another message than {' or '.join(expected)}")
+            self._pieces.append((frame, size))
+            self.require(frame.last or len(frame.body) == FRAME_BYTES, "a broken message")
+            self.require(len(self._pieces) * FRAME_BYTES <= MAX_MESSAGE_BYTES, "too long a message")
+        pieces, self._pieces = self._pieces, []
+        self._received += 1
+        self._observe("received", self.peer, frame.kind, sum(size for _, size in pieces))
+        return self._decode(b"".join(piece.body for piece, _ in pieces), expected[frame.kind])
+
+    def require(self, condition: object, fault: str) -> None:
+        """Stop the run, blaming the peer for having sent `fault`, unless `condition` holds."""
+        if not condition:
+            raise self.blame(fault)
+
+    def blame(self, fault: str) -> ProtocolError:
+        return ProtocolError(f"{self.peer} sent {fault}", self.peer)
+
+    def array(
+        self,
+        data: bytes,
+        dtype: DTypeLike,
+        shape: tuple[int, ...],
+        within: tuple[float, float] | None = None,
+    ) -> np.ndarray:
+        """Read the peer's bytes as a read-only array of finite values, `within` closed bounds.
+
+        The first length may be -1, for any number of rows.
+        """
+        row = np.dtype(dtype).itemsize * math.prod(shape[1:])
+        rows = len(data) // max(row, 1) if shape[0] == -1 else shape[0]
+        self.require(len(data) == rows * row, "an array of the wrong size")
+        array = np.frombuffer(data, dtype).reshape(rows, *shape[1:])
+        if array.dtype.kind == "f":
+            self.require(np.isfinite(array).all(), "a number that is not finite")
+        if within is not None and array.size:
+            low, high = within
+            self.require(low <= array.min() and array.max() <= high, "a number out of range")
+        return array
+
+    def flags(self, data: bytes, count: int) -> np.ndarray:
+        """Read `count` booleans that the peer packed with `pack_flags`."""
+        packed = self.array(data, np.uint8, (-(-count // 8),))
+        return np.unpackbits(packed, count=count).view(bool)
+
+    def close(self, error: BaseException | None = None) -> None:
+        """Say Goodbye after all that is queued, or Stop if `error` ended this party's work."""
+        if self._farewell is None:
+            self._farewell = self._control(Goodbye() if error is None else _stop_for(error))
+
+    # What transports call.
+
+    def outgoing(self) -> Iterator[bytes]:
+        """The frames to send, until the conversation is closed or the peer is gone."""
+        while self.error is None:
+            farewell = self._farewell  # read first: whatever was sent before it is then queued
+            try:
+                yield self._outbox.get(block=farewell is None, timeout=_POLL_SECONDS)
+            except queue.Empty:
+                if farewell is not None:
+                    yield farewell
+                    return
+
+    def deliver(self, data: bytes) -> None:
+        """Take one frame from the peer. Blocks while the role is far behind in its reading."""
+        try:
+            frame = self._decode(data, Frame)
+            self.require(len(frame.body) <= FRAME_BYTES, "too long a frame")
+            if frame.number is None:
+                self._deliver_control(frame, len(data))
+                return
+        except PeerError as error:
+            self._fail(error)
+            return
+        while self._farewell is None and not self.ended.is_set():
+            try:
+                self._inbox.put((frame, len(data)), timeout=_POLL_SECONDS)
+                return
+            except queue.Full:
+                continue
+
+    def lost(self, how: str = "the connection ended") -> None:
+        """The link is gone. That is a failure unless the peer has said Goodbye."""
+        self._fail(PeerError(f"lost {self.peer}: {how}", self.peer))
+
+    def _fail(self, error: PeerError) -> None:
+        if not self.ended.is_set():
+            self.error = error
+            self.ended.set()
+            if self.essential:
+                self._alarm.ring(error)
+
+    def _deliver_control(self, frame: Frame, size: int) -> None:
+        self.require(frame.kind in ("Goodbye", "Stop", "Waiting"), "a message out of order")
+        self._observe("received", self.peer, frame.kind, size)
+        if frame.kind == "Goodbye":
+            self.ended.set()
+        elif frame.kind == "Waiting":
+            self._peer_waits_after = self._decode(frame.body, Waiting).received
+        else:
+            stop = self._decode(frame.body, Stop)
+            reason = _STOP_REASONS.get(stop.reason, f"the job breaks its limit {stop.reason}")
+            culprit = stop.about if stop.reason == "lost" and stop.about else self.peer
+            text = f"{self.peer} stopped because {reason.format(about=stop.about)}"
+            raise PeerError(text, culprit)
+
+    def _control(self, message: Message) -> bytes:
+        kind = type(message).__name__
+        data = msgspec.msgpack.encode(Frame(kind, None, True, msgspec.msgpack.encode(message)))
+        if self.error is None:
+            self._observe("sent", self.peer, kind, len(data))
+        return data
+
+    def _enqueue(self, data: bytes) -> int:
+        while True:
+            self._alarm.check()
+            if self.ended.is_set():
+                raise self.error or self.blame("Goodbye too early")
+            try:
+                self._outbox.put(data, timeout=_POLL_SECONDS)
+                return len(data)
+            except queue.Full:
+                continue
+
+    def _next_frame(self, deadline: float | None) -> tuple[Frame, int]:
+        remind_at = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            self._alarm.check()
+            # Read these before the inbox: what the peer sent before them has then arrived.
+            ended, peer_waits = self.ended.is_set(), self._peer_waits_after == self._sent
+            left = math.inf if deadline is None else max(deadline - time.monotonic(), 0)
+            try:
+                return self._inbox.get(block=not ended, timeout=min(left, _POLL_SECONDS))
+            except queue.Empty:
+                if ended:
+                    raise self.error or self.blame("Goodbye too early") from None
+            if deadline is None:
+                # Two parties that wait for each other would do so for ever.
+                self.require(not peer_waits, "fewer messages than the protocol needs")
+                if time.monotonic() > remind_at and not self.ended.is_set():
+                    self._enqueue(self._control(Waiting(self._received)))
+                    remind_at = math.inf
+            elif time.monotonic() >= deadline:
+                raise TimeoutError(f"{self.peer} did not answer in time")
+
+    def _decode(self, data: bytes, kind: type[S]) -> S:
+        try:
+            return msgspec.msgpack.decode(data, type=kind)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            # msgspec's own text may quote the peer's bytes, which do not belong in our logs.
+            raise self.blame(f"a malformed {kind.__name__} message") from None
+
+
+def pack_flags(flags: np.ndarray) -> bytes:
+    return np.packbits(flags).tobytes()
+
+
+def _stop_for(error: BaseException) -> Stop:
+    """All that a peer is told about an error: never its text."""
+    match error:
+        case LimitError():
+            return Stop(error.limit)
+        case ProtocolError():
+            return Stop("bad_message", error.party)
+        case PeerError():
+            return Stop("lost", error.party)
+        case InputError():
+            return Stop("input")
+        case KeyboardInterrupt():
+            return Stop("interrupt")
+        case OSError():
+            return Stop("disk")
+    return Stop("fault")

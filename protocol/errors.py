@@ -1,0 +1,35 @@
+"""The errors that a user may meet. Our own fault and a peer's are different classes."""
+
+from typing import Literal
+
+Limit = Literal[
+    "min_overlap", "min_node_rows", "min_bin_rows", "min_key_bits", "max_scored", "consent"
+]
+
+
+class VflError(Exception):
+    """Any failure with a message that is meant for the user."""
+
+
+class InputError(VflError, ValueError):
+    """This party's own file or settings are wrong. The text may quote data, so it stays here."""
+
+
+class LimitError(VflError):
+    """A request broke one of this party's own limits. Peers are told only which one."""
+
+    def __init__(self, message: str, limit: Limit) -> None:
+        super().__init__(message)
+        self.limit = limit
+
+
+class PeerError(VflError):
+    """Another party stopped, died, froze or could not be reached."""
+
+    def __init__(self, message: str, party: str) -> None:
+        super().__init__(message)
+        self.party = party
+
+
+class ProtocolError(PeerError):
+    """Another party sent a message of the wrong kind, shape, range or size."""

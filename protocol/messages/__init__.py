@@ -1,0 +1,1 @@
+"""Everything that parties say to each other: one module per protocol, one class per message."""

@@ -1,0 +1,1 @@
+"""Federated learning for organisations that may not pool their data."""
