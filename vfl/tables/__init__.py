@@ -1,0 +1,1 @@
+"""The one table reader: files and DataFrames in, `parties.table.Table` out."""
