@@ -1,0 +1,216 @@
+"""Score or explain records with a vertical model, from a file or online.
+
+    active <-> passive   the blinded lookup of ids (see `lookup`)
+    active -> passive    ScoringRequest, then for each batch ScoringBatch and the algorithm's own
+    active -> passive    ScoringDone
+
+A passive party learns how many ids were looked up, and which of its own records were scored.
+Scores stay with the active party.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from parties.algorithm import Algorithm, Explanation
+from parties.context import Context
+from parties.lookup import ABSENT, OwnList, PartnerLists, id_hint
+from parties.table import Table
+from protocol.errors import InputError, LimitError
+from protocol.messages.scoring import ScoringBatch, ScoringDone, ScoringRequest
+
+_SCORE_BATCH = 100_000
+_EXPLAIN_BATCH = 4096  # a partner answers for every row at every one of its nodes
+
+
+@dataclass(frozen=True)
+class Scores:
+    """`columns` are those of scores.csv; a row that is not `scored` holds NaN or None."""
+
+    columns: dict[str, np.ndarray]
+    matched: np.ndarray  # every partner holds the row
+    scored: np.ndarray
+
+
+class Scorer:
+    """The active party's side of a session, which may serve any number of tables."""
+
+    def __init__(self, algorithm: Algorithm, share: Any, context: Context) -> None:
+        self.partners = PartnerLists(context)
+        self._algorithm, self._share, self._context = algorithm, share, context
+
+    def score(self, table: Table, positions: np.ndarray) -> Scores:
+        """Score `table`, whose ids `partners.look_up` found at `positions`."""
+        algorithm, share = self._algorithm, self._share
+        matched = (positions != ABSENT).all(axis=0)
+        margins = np.zeros((len(table), share.target.width))
+        alone = algorithm.score_alone(share, table.take(~matched))
+        scored = matched if alone is None else np.ones(len(table), bool)
+        self._context.count_scored(int(scored.sum()))
+        for rows in self._batches(positions, explain=False):
+            margins[rows] = algorithm.score(share, table.take(rows), self.partners.channels)
+        if alone is not None:
+            margins[~matched] = alone
+        columns = {
+            name: _with_gaps(values, scored)
+            for name, values in share.target.columns(margins).items()
+        }
+        if alone is not None:
+            columns["scored_by"] = np.where(matched, "federated", "local").astype(object)
+        return Scores(columns, matched, scored)
+
+    def explain(self, table: Table, positions: np.ndarray) -> dict[str, np.ndarray]:
+        """The columns of reasons.csv, with NaN in the rows that some partner lacks."""
+        explain, share = self._algorithm.explain, self._share
+        if explain is None:
+            raise InputError("this kind of model cannot be explained")
+        matched = (positions != ABSENT).all(axis=0)
+        self._context.count_scored(int(matched.sum()))
+        columns: dict[str, np.ndarray] = {}
+        for rows in self._batches(positions, explain=True):
+            parts = explain(share, table.take(rows), self.partners.channels)
+            for name, values in _reason_columns(parts, share.target, self._context.name).items():
+                if name not in columns:
+                    columns[name] = np.where(matched, 0.0, np.nan)
+                columns[name][rows] = values
+        return columns
+
+    def end(self) -> None:
+        for channel in self.partners.channels:
+            channel.send(ScoringDone())
+
+    def _batches(self, positions: np.ndarray, explain: bool) -> Iterator[np.ndarray]:
+        """Announce the matched rows to the partners, batch by batch, and yield each batch."""
+        rows = np.flatnonzero((positions != ABSENT).all(axis=0))
+        if not len(rows):
+            return
+        # The order of a partner's tokens is random, so it tells nobody the order of our file.
+        rows = rows[np.lexsort(positions[:, rows])]
+        for channel in self.partners.channels:
+            channel.send(ScoringRequest(len(rows), explain))
+        size = _batch_size(explain)
+        for start in range(0, len(rows), size):
+            batch = rows[start : start + size]
+            for channel, found in zip(self.partners.channels, positions, strict=True):
+                channel.send(ScoringBatch(found[batch].astype("<u4").tobytes()))
+            yield batch
+
+
+def score_table(
+    algorithm: Algorithm, share: Any, table: Table, context: Context
+) -> dict[str, np.ndarray]:
+    """The active party's whole part in prediction: the columns of scores.csv after the id."""
+    has_local_model = algorithm.score_alone(share, table.take(np.arange(0))) is not None
+    scorer, positions = _open(algorithm, share, table, context, has_local_model)
+    with context.progress.phase("routing"):
+        scores = scorer.score(table, positions)
+    scorer.end()
+    return scores.columns
+
+
+def explain_table(
+    algorithm: Algorithm, share: Any, table: Table, context: Context
+) -> dict[str, np.ndarray]:
+    """The active party's whole part in explaining: the columns of reasons.csv after the id."""
+    scorer, positions = _open(algorithm, share, table, context, has_local_model=False)
+    with context.progress.phase("routing"):
+        columns = scorer.explain(table, positions)
+    scorer.end()
+    return columns
+
+
+def answer_requests(algorithm: Algorithm, share: Any, table: Table, context: Context) -> None:
+    """A passive party's whole part in predicting, explaining and serving."""
+    with context.progress.phase("alignment"):
+        own = OwnList(table.ids, context)
+        request = own.answer_until(ScoringRequest, ScoringDone)
+    with context.progress.phase("routing"):
+        answered = 0
+        while isinstance(request, ScoringRequest):
+            answered += request.records
+            own.channel.require(answered <= own.looked_up, "more records than it looked up")
+            _answer(request, own, algorithm, share, table, context)
+            request = own.answer_until(ScoringRequest, ScoringDone)
+    context.progress.note(f"answered for {answered:,} of the {own.looked_up:,} ids looked up")
+
+
+def _answer(
+    request: ScoringRequest,
+    own: OwnList,
+    algorithm: Algorithm,
+    share: Any,
+    table: Table,
+    context: Context,
+) -> None:
+    channel = own.channel
+    answer = algorithm.answer_explain if request.explain else algorithm.answer_score
+    if answer is None:
+        raise channel.blame("a request that this model cannot answer")
+    if request.explain and not context.limits.allow_explain:
+        raise LimitError(
+            f"{channel.peer} asked for explanations, which need this party's --allow-explain",
+            "consent",
+        )
+    # All at once, so that a request past the limit is refused whole and uses none of it up.
+    context.count_scored(request.records)
+    size = _batch_size(request.explain)
+    for start in range(0, request.records, size):
+        shape = (min(size, request.records - start),)
+        batch = channel.receive(ScoringBatch)
+        positions = channel.array(batch.positions, "<u4", shape, within=(0, len(table) - 1))
+        answer(share, table.take(own.rows[positions]), context)
+
+
+def _open(
+    algorithm: Algorithm, share: Any, table: Table, context: Context, has_local_model: bool
+) -> tuple[Scorer, np.ndarray]:
+    """Start a session, look the table's ids up and tell the user how many are missing."""
+    with context.progress.phase("alignment"):
+        scorer = Scorer(algorithm, share, context)
+        positions = scorer.partners.look_up(table.ids)
+    lacking = np.count_nonzero((positions == ABSENT).any(axis=0))
+    if lacking == len(table) and not has_local_model:
+        scorer.partners.stop_without_overlap(table.ids, positions)
+    context.progress.note(f"{len(table) - lacking:,} of {len(table):,} rows matched")
+    if lacking:
+        outcome = "the local model scores them" if has_local_model else "their cells stay empty"
+        hint = f". {id_hint(table.ids)}" if lacking == len(table) else ""
+        context.progress.warn(
+            f"a partner lacks {lacking:,} of the {len(table):,} rows, so {outcome}{hint}"
+        )
+    return scorer, positions
+
+
+def _batch_size(explain: bool) -> int:
+    return _EXPLAIN_BATCH if explain else _SCORE_BATCH
+
+
+def _with_gaps(values: np.ndarray, present: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "f":
+        return np.where(present, values, np.nan)
+    gapped = values.astype(object)
+    gapped[~present] = None
+    return gapped
+
+
+def _reason_columns(parts: Explanation, target: Any, party: str) -> dict[str, np.ndarray]:
+    """Name the parts of the margin. A partner's reason codes take the place of its total."""
+    partners: dict[str, np.ndarray] = {}
+    for partner, total in parts.partners.items():
+        codes = parts.reasons.get(partner, {})
+        partners |= {f"{partner}:{code}": part for code, part in codes.items()} or {partner: total}
+    named = [("bias", parts.bias), *parts.columns.items(), *partners.items()]
+    own = range(1, 1 + len(parts.columns))
+    taken = {"bias", *partners}
+    columns = {}
+    for index, (name, values) in enumerate(named):
+        if index in own and name in taken:
+            while name in taken or name in parts.columns:
+                name = f"{party}:{name}"
+        if target.width == 1:
+            columns[name] = values[:, 0]
+        else:
+            columns |= {f"{name}[{c}]": values[:, k] for k, c in enumerate(target.classes)}
+    return columns
