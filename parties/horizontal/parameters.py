@@ -1,0 +1,160 @@
+"""The parameters of horizontal learning: one struct for each algorithm."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from parties.boosting.parameters import Amount, BoostParameters, CartParameters, Fraction
+from parties.parameters import Parameters
+from protocol.errors import InputError
+
+# How clients agree on an encoding. Trees have these fields too.
+Categories = Annotated[
+    dict[str, tuple[str, ...]],
+    Meta(description="For a column of text, its categories. Clients then propose none."),
+]
+Classes = Annotated[
+    tuple[str, ...], Meta(description="The label's classes. Default: all that clients hold.")
+]
+MinCategoryCount = Annotated[
+    int, Meta(ge=1, description="Fewest rows that a client must hold of a category to propose it.")
+]
+MinClients = Annotated[
+    int, Meta(ge=2, description="Fewest clients in a sum, if that is more than a majority.")
+]
+
+Rounds = Annotated[int, Meta(ge=1, le=1_000_000, description="Rounds of averaging.")]
+BatchSize = Annotated[int, Meta(ge=0, description="Rows in a step; 0 for all of a client's.")]
+OptimizerName = Annotated[Literal["sgd", "adam"], Meta(description="What takes the steps.")]
+
+
+class GradientParameters(Parameters, frozen=True, kw_only=True):
+    model: Annotated[
+        Literal["linear", "logistic", "svm", "mlp"] | None,
+        Meta(description="Default: logistic (softmax) for classes, linear for numbers."),
+    ] = None
+    hidden: Annotated[
+        tuple[Annotated[int, Meta(ge=1, le=65_536)], ...],
+        Meta(description="Units in each hidden layer of an mlp. Default: one layer of 64."),
+    ] = ()
+    rounds: Rounds = 50
+    batch_size: BatchSize = 32
+    optimizer: OptimizerName = "sgd"
+    learning_rate: Annotated[
+        Fraction | None,
+        Meta(description="Size of each step. Default: a safe one that falls over the rounds."),
+    ] = None
+    momentum: Annotated[float, Meta(ge=0, lt=1, description="Momentum of sgd.")] = 0.0
+    reg_lambda: Annotated[Amount, Meta(description="L2 penalty on the weights.")] = 0.0
+    scaling: Annotated[
+        Literal["standard", "none"],
+        Meta(description="Standardise numbers by their pooled mean and deviation, or not."),
+    ] = "standard"
+    categories: Categories = msgspec.field(default_factory=dict)
+    classes: Classes = ()
+    min_category_count: MinCategoryCount = 5
+    client_fraction: Annotated[Fraction, Meta(description="Share of the clients a round.")] = 1.0
+    round_deadline: Annotated[
+        Annotated[float, Meta(gt=0, le=1e6)] | None,
+        Meta(description="Seconds after which a round goes on without the slow clients."),
+    ] = None
+    min_clients: MinClients = 2
+    insecure_plain_sums: Annotated[
+        bool, Meta(description="Turn secure aggregation off: the server sees each client's update.")
+    ] = False
+    evaluate_attacks: Annotated[
+        bool, Meta(description="Also measure the final model under FGSM, PGD and an affine shift.")
+    ] = False
+    epsilon: Annotated[
+        Amount, Meta(description="Most that FGSM and PGD may change an input, after scaling.")
+    ] = 0.1
+    max_matrix_shift: Annotated[
+        Amount, Meta(description="Bound on the norm of L - I in the affine attack Lx + d.")
+    ] = 0.2
+    max_offset_shift: Annotated[
+        Amount, Meta(description="Bound on the norm of d in the affine attack Lx + d.")
+    ] = 0.5
+
+    def __post_init__(self) -> None:
+        if self.objective not in (None, "binary", "multiclass", "regression"):
+            raise InputError(f"only secureboost has the {self.objective} objective")
+        if self.hidden and self.model != "mlp":
+            raise InputError("hidden layers need the model mlp")
+        if self.momentum and self.optimizer != "sgd":
+            raise InputError("momentum needs the optimizer sgd")
+
+
+class FedSGDParameters(GradientParameters, frozen=True, kw_only=True):
+    rounds: Rounds = 200
+    batch_size: BatchSize = 0
+    optimizer: OptimizerName = "adam"
+
+
+class LocalParameters(GradientParameters, frozen=True, kw_only=True):
+    local_epochs: Annotated[
+        int, Meta(ge=1, le=100_000, description="A client's passes over its rows in a round.")
+    ] = 1
+
+
+class FedAvgParameters(LocalParameters, frozen=True, kw_only=True):
+    adversarial: Annotated[
+        Literal["fgsm", "pgd"] | None, Meta(description="Train on inputs under this attack.")
+    ] = None
+
+
+class FedProxParameters(FedAvgParameters, frozen=True, kw_only=True):
+    mu: Annotated[Amount, Meta(description="Pull of a client's weights to the server's.")] = 0.01
+
+
+class FedRobustParameters(LocalParameters, frozen=True, kw_only=True):
+    shift_penalty: Annotated[
+        float, Meta(gt=0, le=1e12, description="Lambda: the cost of a client's affine shift.")
+    ] = 0.5
+    ascent_rate: Annotated[
+        Fraction, Meta(description="Size of each step of a client's affine shift.")
+    ] = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.ascent_rate * self.shift_penalty >= 1:
+            raise InputError("ascent_rate times shift_penalty must be below 1, or shifts diverge")
+
+
+class HorizontalBoostParameters(BoostParameters, frozen=True, kw_only=True):
+    categories: Categories = msgspec.field(default_factory=dict)
+    classes: Classes = ()
+    min_category_count: MinCategoryCount = 5
+
+    def __post_init__(self) -> None:
+        _refuse_vertical(self)
+        super().__post_init__()
+
+
+class HorizontalCartParameters(CartParameters, frozen=True, kw_only=True):
+    categories: Categories = msgspec.field(default_factory=dict)
+    classes: Classes = ()
+    min_category_count: MinCategoryCount = 5
+
+    def __post_init__(self) -> None:
+        _refuse_vertical(self)
+        super().__post_init__()
+
+
+HorizontalTreeParameters = HorizontalBoostParameters | HorizontalCartParameters
+HorizontalParameters = GradientParameters | HorizontalTreeParameters
+
+_VERTICAL_ONLY = (
+    "key_bits",
+    "insecure_small_key",
+    "classes_per_ciphertext",
+    "unmatched",
+    "local_trees",
+    "folds",
+)
+
+
+def _refuse_vertical(parameters: Parameters) -> None:
+    for field in msgspec.structs.fields(parameters):
+        if field.name in _VERTICAL_ONLY and getattr(parameters, field.name) != field.default:
+            raise InputError(f"{field.name} is for vertical jobs, not for a job with clients")
