@@ -1,0 +1,129 @@
+"""Public fixed-point layouts: how numbers become an element of a ring in which masks cancel.
+
+Each client's values must leave room for MAX_CLIENTS of them, so no sum can wrap. A last slot
+makes all slots add up to zero, which shows whether every mask came off. It catches faults, not a
+client that lies.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, Protocol
+
+import numpy as np
+
+from protocol.messages.aggregation import MAX_CLIENTS, Excuse
+
+
+class DoesNotFit(ValueError):
+    """A value has no place in the layout. It is reported, never clipped."""
+
+    def __init__(self, excuse: Excuse) -> None:
+        super().__init__(excuse)
+        self.excuse = excuse
+
+
+class Layout(Protocol):
+    """Elements support `+=` and `-=`."""
+
+    @property
+    def size(self) -> int:
+        """The bytes in an element."""
+
+    def encode(self, values: Any) -> Any:
+        """A new element. Raises DoesNotFit."""
+
+    def decode(self, element: Any) -> np.ndarray | None:
+        """The values, or None if the element fails its check."""
+
+    def read(self, data: bytes) -> Any: ...
+
+    def write(self, element: Any) -> bytes: ...
+
+
+@dataclass(frozen=True)
+class Words:
+    """`count` numbers modulo 2^64, in steps of 2^-fraction_bits. Without those, integers."""
+
+    count: int
+    fraction_bits: int = 0
+
+    @property
+    def size(self) -> int:
+        return 8 * (self.count + 1)
+
+    @property
+    def limit(self) -> float:
+        """Each client's values lie strictly within plus and minus this."""
+        return 2.0 ** (63 - self.fraction_bits) / MAX_CLIENTS
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        ends = [values.min(initial=0), values.max(initial=0)]
+        if not np.isfinite(ends).all():
+            raise DoesNotFit("not_finite")
+        if ends[0] <= -self.limit or ends[1] >= self.limit:
+            raise DoesNotFit("too_large")
+        words = np.zeros(self.count + 1, "<i8")
+        words[:-1] = np.rint(values * 2.0**self.fraction_bits) if self.fraction_bits else values
+        np.negative(words.sum(keepdims=True), out=words[-1:])
+        return words
+
+    def decode(self, element: np.ndarray) -> np.ndarray | None:
+        if element.sum():
+            return None
+        return element[:-1] / 2.0**self.fraction_bits if self.fraction_bits else element[:-1]
+
+    def read(self, data: bytes) -> np.ndarray:
+        return np.frombuffer(data, "<i8")
+
+    def write(self, element: np.ndarray) -> bytes:
+        return element.tobytes()
+
+
+_SLOT_BYTES = 80
+_ONE = 2**320
+_SLOT = 2 ** (8 * _SLOT_BYTES)
+
+
+@dataclass(frozen=True)
+class Wide:
+    """`count` fractions of up to 10^92 in steps of 10^-96, for sums whose scale nobody knows yet.
+
+    The element is one long integer. Short words would be summed without their carries, and so
+    show more than the total.
+    """
+
+    count: int
+
+    @property
+    def size(self) -> int:
+        return _SLOT_BYTES * (self.count + 1)
+
+    def encode(self, values: Sequence[Fraction | float]) -> int:
+        try:
+            slots = [round(Fraction(value) * _ONE) for value in values]
+        except (ValueError, OverflowError):
+            raise DoesNotFit("not_finite") from None
+        if any(abs(slot) >= _SLOT // 2 // MAX_CLIENTS for slot in slots):
+            raise DoesNotFit("too_large")
+        data, borrow = [], 0
+        for slot in [*slots, -sum(slots)]:
+            borrow, digit = divmod(slot + borrow, _SLOT)
+            data.append(digit.to_bytes(_SLOT_BYTES, "little"))
+        return self.read(b"".join(data))
+
+    def decode(self, element: int) -> np.ndarray | None:
+        data, slots, carry = self.write(element), [], 0
+        for start in range(0, self.size, _SLOT_BYTES):
+            digit = int.from_bytes(data[start : start + _SLOT_BYTES], "little") + carry
+            carry = int(digit >= _SLOT // 2)
+            slots.append(digit - carry * _SLOT)
+        if sum(slots) % _SLOT:
+            return None
+        return np.array([Fraction(slot, _ONE) for slot in slots[:-1]], dtype=object)
+
+    def read(self, data: bytes) -> int:
+        return int.from_bytes(data, "little")
+
+    def write(self, element: int) -> bytes:
+        return (element & ((1 << 8 * self.size) - 1)).to_bytes(self.size, "little")

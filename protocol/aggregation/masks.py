@@ -1,0 +1,28 @@
+"""The cryptography of a sum: X25519 agreement, AES-CTR masks and AES-GCM envelopes."""
+
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+
+def shared_secret(own: X25519PrivateKey, other: bytes) -> bytes:
+    """32 bytes that only two clients know. Raises ValueError for a key of low order."""
+    point = own.exchange(X25519PublicKey.from_public_bytes(other))
+    return HKDF(SHA256(), 32, salt=None, info=b"vfl secure sum").derive(point)
+
+
+def mask(seed: bytes, size: int) -> bytes:
+    """`size` pseudorandom bytes. A seed makes one mask only, so the counter can start at zero."""
+    return Cipher(algorithms.AES(seed), modes.CTR(bytes(16))).encryptor().update(bytes(size))
+
+
+def seal(secret: bytes, sender: int, shares: bytes) -> bytes:
+    """A secret seals one envelope each way, so the sender's place is a unique nonce."""
+    return AESGCM(secret).encrypt(sender.to_bytes(12, "little"), shares, None)
+
+
+def unseal(secret: bytes, sender: int, envelope: bytes) -> bytes:
+    """Raises InvalidTag if the envelope was changed or is another's."""
+    return AESGCM(secret).decrypt(sender.to_bytes(12, "little"), envelope, None)

@@ -1,0 +1,260 @@
+"""The server's part in sums, and its book of the clients that are slow or gone.
+
+Every message to a client gets one reply. A client that misses a deadline owes that reply, and is
+asked nothing more until it has been read and thrown away, so late replies cannot shift a channel.
+"""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+
+from protocol.aggregation import shamir
+from protocol.aggregation.layouts import Layout
+from protocol.aggregation.masks import mask, shared_secret
+from protocol.channel import Channel
+from protocol.errors import InputError, PeerError, ProtocolError
+from protocol.messages.aggregation import (
+    MAX_CLIENTS,
+    Abstention,
+    Excuse,
+    LeftOut,
+    MaskedVector,
+    PlainVector,
+    SealedShares,
+    SumKeys,
+    SumRoster,
+    SumSurvivors,
+    UnmaskingShares,
+)
+from protocol.messages.base import Message
+
+_MID_SUM = (SumKeys, SealedShares, MaskedVector)  # after these, a client waits to hear more
+_EXCUSES = {
+    "not_finite": "had numbers that are not finite",
+    "too_large": "had numbers too large for the fixed-point sum",
+    "late": "missed the deadline",
+}
+
+
+@dataclass
+class Sum:
+    """`values` is None if fewer clients than the threshold finished. Nothing is revealed then."""
+
+    values: np.ndarray | None = None
+    included: list[str] = field(default_factory=list)
+    excused: dict[str, Excuse] = field(default_factory=dict)
+
+    def excuses(self) -> list[str]:
+        return [f"{name} {_EXCUSES[excuse]}" for name, excuse in self.excused.items()]
+
+
+class _TooFew(Exception):
+    """Fewer clients than the threshold are left in this sum."""
+
+
+class Collector:
+    """Asks clients for sums. A client whose channel is not essential may drop out."""
+
+    def __init__(self, clients: Sequence[Channel], insecure_plain: bool = False) -> None:
+        if len(clients) > MAX_CLIENTS:
+            raise InputError(f"a job may have {MAX_CLIENTS:,} clients, not {len(clients):,}")
+        self.clients = {channel.peer: channel for channel in clients}  # those still there
+        self.lost: list[PeerError] = []
+        self._plain = insecure_plain
+        self._owed: dict[str, tuple[type[Message], ...]] = {}
+
+    def ready(self, wait: bool = False) -> list[str]:
+        """The clients that can be asked now. With `wait`, slow ones are waited for."""
+        for name, kinds in list(self._owed.items()):
+            if isinstance(self._receive(name, kinds, None if wait else 0), _MID_SUM):
+                self._send(name, LeftOut())
+        return [name for name in self.clients if name not in self._owed]
+
+    def announce(self, message: Message) -> None:
+        """Tell all clients something that needs no reply."""
+        for name in self.ready(wait=True):
+            self._send(name, message)
+
+    def sum_of_all(self, request: Message, layout: Layout) -> np.ndarray:
+        """A sum that needs every client: beside another, one without a client would expose it."""
+        result = self.sum(request, layout, list(self.clients), threshold=len(self.clients))
+        if result.values is None:
+            if result.excused:
+                raise PeerError("; ".join(result.excuses()), next(iter(result.excused)))
+            raise self.lost[-1]
+        return result.values
+
+    def sum(
+        self,
+        request: Message,
+        layout: Layout,
+        invited: Sequence[str],
+        threshold: int,
+        deadline: float | None = None,
+    ) -> Sum:
+        """Send `request` to the invited clients, and sum what they make of it.
+
+        Each step waits `deadline` seconds at most. Clients do their own work in the first.
+        """
+        result = Sum()
+
+        def ask(messages: Mapping[str, Message], *kinds: type[Message]) -> dict[str, Any]:
+            replies = self._exchange(messages, kinds, deadline, result.excused)
+            if len(replies) < threshold:
+                for name, reply in replies.items():
+                    if isinstance(reply, _MID_SUM):
+                        self._send(name, LeftOut())
+                raise _TooFew
+            return replies
+
+        requests = dict.fromkeys(invited, request)
+        try:
+            if self._plain:
+                vectors = ask(requests, PlainVector, Abstention)
+                total = self._add(vectors, layout)
+            else:
+                # 1. Keys.
+                keys: dict[str, SumKeys] = ask(requests, SumKeys, Abstention)
+                self._check_keys(keys)
+                place = {name: i for i, name in enumerate(keys)}
+                roster = SumRoster(list(keys.values()), threshold)
+
+                # 2. Sealed shares, passed on to their recipients.
+                dealt = ask(dict.fromkeys(keys, roster), SealedShares)
+                post = self._sort_envelopes(dealt, place)
+
+                # 3. Masked vectors.
+                vectors = ask(post, MaskedVector)
+                total = self._add(vectors, layout)
+
+                # 4. Shares that take off the masks which have not cancelled.
+                survivors = SumSurvivors([place[name] for name in vectors])
+                revealed = ask(dict.fromkeys(vectors, survivors), UnmaskingShares)
+                recovered = self._recover(revealed, place, [place[n] for n in dealt], threshold)
+                total = _unmask(total, layout, recovered, roster, survivors.places)
+        except _TooFew:
+            return result
+        result.values, result.included = layout.decode(total), list(vectors)
+        if result.values is None:
+            raise ProtocolError("a sum failed its check: a client sent a broken part", "clients")
+        return result
+
+    def _check_keys(self, keys: Mapping[str, SumKeys]) -> None:
+        """Here a bad key can be put down to its sender, whom the other clients do not know."""
+        probe, seen = X25519PrivateKey.generate(), set()
+        for name, theirs in keys.items():
+            for key in (theirs.sealing, theirs.masking):
+                self.clients[name].require(key not in seen, "a public key that is in use")
+                seen.add(key)
+                try:
+                    shared_secret(probe, key)
+                except ValueError:
+                    raise self.clients[name].blame("a weak public key") from None
+
+    def _sort_envelopes(
+        self, dealt: Mapping[str, SealedShares], place: Mapping[str, int]
+    ) -> dict[str, SealedShares]:
+        for name, shares in dealt.items():
+            others = set(place.values()) - {place[name]}
+            self.clients[name].require(shares.envelopes.keys() == others, "the wrong shares")
+        return {
+            to: SealedShares({place[n]: dealt[n].envelopes[place[to]] for n in dealt if n != to})
+            for to in dealt
+        }
+
+    def _add(self, vectors: Mapping[str, MaskedVector | PlainVector], layout: Layout) -> Any:
+        total = layout.read(bytes(layout.size)) + 0  # a copy that can be added to
+        for name, message in vectors.items():
+            self.clients[name].require(len(message.vector) == layout.size, "a wrong-sized vector")
+            total += layout.read(message.vector)
+        return total
+
+    def _recover(
+        self,
+        revealed: Mapping[str, UnmaskingShares],
+        place: Mapping[str, int],
+        dealers: Sequence[int],
+        threshold: int,
+    ) -> dict[int, bytes]:
+        """By place: each survivor's seed, and each dropout's masking key."""
+        for name, message in revealed.items():
+            self.clients[name].require(message.shares.keys() == set(dealers), "the wrong shares")
+        holders = list(revealed)[:threshold]
+        weights = shamir.lagrange_weights([place[name] for name in holders])
+        return {
+            dealer: shamir.recover([revealed[name].shares[dealer] for name in holders], weights)
+            for dealer in dealers
+        }
+
+    def _exchange(
+        self,
+        messages: Mapping[str, Message],
+        kinds: tuple[type[Message], ...],
+        deadline: float | None,
+        excused: dict[str, Excuse],
+    ) -> dict[str, Message]:
+        """The replies that come in time, less abstentions."""
+        for name, message in messages.items():
+            self._send(name, message)
+        start, replies = time.monotonic(), {}
+        for name in [name for name in messages if name in self.clients]:
+            left = None if deadline is None else max(start + deadline - time.monotonic(), 0)
+            reply = self._receive(name, kinds, left)
+            if isinstance(reply, Abstention):
+                excused[name] = reply.excuse
+            elif reply is not None:
+                replies[name] = reply
+            elif name in self._owed and kinds != (UnmaskingShares,):
+                excused[name] = "late"
+        return replies
+
+    def _send(self, name: str, message: Message) -> None:
+        try:
+            self.clients[name].send(message)
+        except PeerError as error:
+            self._drop(name, error)
+
+    def _receive(
+        self, name: str, kinds: tuple[type[Message], ...], timeout: float | None
+    ) -> Message | None:
+        self._owed.pop(name, None)
+        try:
+            return self.clients[name].receive(*kinds, timeout=timeout)
+        except TimeoutError:
+            self._owed[name] = kinds
+        except PeerError as error:
+            self._drop(name, error)
+        return None
+
+    def _drop(self, name: str, error: PeerError) -> None:
+        channel = self.clients[name]
+        if channel.essential or isinstance(error, ProtocolError) or error is not channel.error:
+            raise error
+        del self.clients[name]
+        self.lost.append(error)
+
+
+def _unmask(
+    total: Any,
+    layout: Layout,
+    recovered: Mapping[int, bytes],
+    roster: SumRoster,
+    survivors: Sequence[int],
+) -> Any:
+    """Take off each survivor's own mask, and add the pairwise masks that dropouts never sent."""
+    for place, secret in recovered.items():
+        if place in survivors:
+            total -= layout.read(mask(secret, layout.size))
+            continue
+        masking = X25519PrivateKey.from_private_bytes(secret)
+        for other in survivors:
+            seed = shared_secret(masking, roster.keys[other].masking)
+            if place < other:
+                total += layout.read(mask(seed, layout.size))
+            else:
+                total -= layout.read(mask(seed, layout.size))
+    return total

@@ -1,0 +1,70 @@
+"""The messages of one secure sum, in the order in which they are sent."""
+
+from typing import Annotated, ClassVar, Literal
+
+from msgspec import Meta
+
+from protocol.messages.base import Count, Message, Protection
+
+MAX_CLIENTS = 1024
+
+Key = Annotated[bytes, Meta(min_length=32, max_length=32)]
+Share = Annotated[bytes, Meta(min_length=33, max_length=33)]
+Envelope = Annotated[bytes, Meta(min_length=82, max_length=82)]  # two shares and a tag
+Excuse = Literal["not_finite", "too_large", "late"]
+
+
+class Abstention(Message, frozen=True):
+    """A client adds nothing to this sum: its numbers were invalid, too large or not ready."""
+
+    excuse: Excuse
+
+
+class SumKeys(Message, frozen=True):
+    """A client's two public keys, made for this one sum. They say nothing about its data."""
+
+    sealing: Key
+    masking: Key
+
+
+class SumRoster(Message, frozen=True):
+    """The public keys of the clients in this sum, and how many of them must finish it."""
+
+    keys: Annotated[list[SumKeys], Meta(max_length=MAX_CLIENTS)]
+    threshold: Count
+
+
+class SealedShares(Message, frozen=True):
+    """Pieces of clients' masking secrets. The server passes them on and cannot open them."""
+
+    protection: ClassVar[Protection] = "encrypted"
+    envelopes: dict[Count, Envelope]  # by the other client's place in the roster
+
+
+class MaskedVector(Message, frozen=True):
+    """A client's numbers under random masks. The server learns only their sum over clients."""
+
+    protection: ClassVar[Protection] = "masked"
+    vector: bytes
+
+
+class SumSurvivors(Message, frozen=True):
+    """Which clients' masked numbers reached the server."""
+
+    places: list[Count]
+
+
+class UnmaskingShares(Message, frozen=True):
+    """For each client, a piece of one of its two secrets: enough to unmask the sum alone."""
+
+    shares: dict[Count, Share]
+
+
+class LeftOut(Message, frozen=True):
+    """The sum has ended without this client."""
+
+
+class PlainVector(Message, frozen=True):
+    """One client's own update or counts, unmasked, because secure aggregation was turned off."""
+
+    vector: bytes
