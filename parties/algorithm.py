@@ -60,6 +60,15 @@ class Explanation:
 
 
 @dataclass(frozen=True)
+class Estimate:
+    """What training will take: its time, the largest party's memory, and all the traffic."""
+
+    seconds: float
+    memory_bytes: int
+    traffic_bytes: int
+
+
+@dataclass(frozen=True)
 class Algorithm:
     """The functions below take the party's own share first.
 

@@ -21,9 +21,7 @@ class Parameters(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     validation_fraction: Annotated[
         float, Meta(ge=0, lt=1, description="Share of the rows to hold out for validation.")
     ] = 0.0
-    seed: Annotated[
-        int, Meta(ge=0, description="Governs sampling, never keys or encryption.")
-    ] = 0
+    seed: Annotated[int, Meta(ge=0, description="Governs sampling, never keys or encryption.")] = 0
 
 
 class PaillierParameters(Parameters, frozen=True, kw_only=True):

@@ -5,7 +5,8 @@ calls `lost()` when the link ends, so the same roles run over gRPC or joined in 
 
 A conversation ends with an explicit Goodbye or Stop, because a dropped link can look like a
 clean end of stream. Waits have no time limit: a slow peer is waited for, and it is the
-transport that notices a dead or frozen one.
+transport that notices a dead or frozen one. A sender waits for its reader, so in no protocol may
+both ends send a long stream at once.
 """
 
 import math
@@ -20,7 +21,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from protocol.alarm import Alarm
-from protocol.errors import InputError, LimitError, PeerError, ProtocolError
+from protocol.errors import InputError, LimitError, MismatchError, PeerError, ProtocolError
 from protocol.messages.base import Goodbye, Message, Stop, Waiting
 
 FRAME_BYTES = 2**20
@@ -43,12 +44,13 @@ _STOP_REASONS = {
     "fault": "of an internal fault",
     "lost": "it lost {about}",
     "bad_message": "of a bad message from {about}",
+    "differs": "its job differs from {about}'s",
     "consent": "it has not agreed to this request",
 }
 
 
 class Frame(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
-    """A piece of a message. `number` counts the sender's messages; control frames have none."""
+    """A piece of a message. `number` counts the sender's frames; control frames have none."""
 
     kind: str
     number: int | None
@@ -88,7 +90,7 @@ class Channel:
             end = start + FRAME_BYTES
             frame = Frame(kind, self._sent, end >= len(body), body[start:end])
             size += self._enqueue(msgspec.msgpack.encode(frame))
-        self._sent += 1
+            self._sent += 1
         self._observe("sent", self.peer, kind, size)
 
     @overload
@@ -109,10 +111,11 @@ class Channel:
             self.require(frame.number == self._received, "a message out of order")
             self.require(frame.kind in expected, f"another message than {' or '.join(expected)}")
             self._pieces.append((frame, size))
+            self._received += 1
+            self.require(frame.kind == self._pieces[0][0].kind, "a broken message")
             self.require(frame.last or len(frame.body) == FRAME_BYTES, "a broken message")
             self.require(len(self._pieces) * FRAME_BYTES <= MAX_MESSAGE_BYTES, "too long a message")
         pieces, self._pieces = self._pieces, []
-        self._received += 1
         self._observe("received", self.peer, frame.kind, sum(size for _, size in pieces))
         return self._decode(b"".join(piece.body for piece, _ in pieces), expected[frame.kind])
 
@@ -270,6 +273,8 @@ def _stop_for(error: BaseException) -> Stop:
             return Stop(error.limit)
         case ProtocolError():
             return Stop("bad_message", error.party)
+        case MismatchError():
+            return Stop("differs", error.party)
         case PeerError():
             return Stop("lost", error.party)
         case InputError():

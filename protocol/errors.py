@@ -33,3 +33,7 @@ class PeerError(VflError):
 
 class ProtocolError(PeerError):
     """Another party sent a message of the wrong kind, shape, range or size."""
+
+
+class MismatchError(PeerError):
+    """Another party's version, job or model differs from ours."""

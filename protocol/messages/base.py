@@ -32,11 +32,11 @@ class Goodbye(Message, frozen=True):
 class Stop(Message, frozen=True):
     """The sender stopped early, with a reason from a fixed list that carries no data."""
 
-    reason: Literal["input", "interrupt", "disk", "fault", "lost", "bad_message"] | Limit
+    reason: Literal["input", "interrupt", "disk", "fault", "lost", "bad_message", "differs"] | Limit
     about: PartyName | None = None
 
 
 class Waiting(Message, frozen=True):
-    """The sender has been waiting for a while, and how many messages it has had."""
+    """The sender has been waiting for a while, and how much it has received."""
 
     received: Count
