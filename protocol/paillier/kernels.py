@@ -1,0 +1,345 @@
+"""The compiled loops of big-number arithmetic. Their twins in the tests are Python integers.
+
+A number is a column of 28-bit limbs, least significant first. A *block*, (limbs, 8) uint64, holds
+8 independent numbers, so one vector instruction serves them all. Kernels take stacks of blocks.
+
+With k limbs, R is 2^(28 k). A 64-bit sum holds 256 products of limbs, and a Montgomery product
+adds up to 2 k of them in a column: that bounds k, and with it the key size.
+
+The intrinsics emit portable LLVM vector code. They stay in this file because numba's cache
+notices an edit only in the file of the function that it compiled.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic, models, register_model
+
+LANES = 8
+LIMB_BITS = 28
+LIMB_MASK = 2**LIMB_BITS - 1
+MAX_LIMBS = 112
+SQUARE = -1  # the step of a chain that squares
+
+Array = np.ndarray
+Vector = Any  # one limb of all 8 numbers, in registers
+
+# No kernel allocates, so reference counting, which is atomic and slow, can go.
+_kernel = njit(nogil=True, cache=True, _nrt=False)
+_inner = njit(_nrt=False, no_cpython_wrapper=True)
+_inlined = njit(_nrt=False, no_cpython_wrapper=True, forceinline=True)
+
+
+class _VectorType(types.Type):
+    def __init__(self) -> None:
+        super().__init__("vfl_vector")
+
+
+_vector = _VectorType()
+_LLVM_VECTOR = ir.VectorType(ir.IntType(64), LANES)
+_I32 = ir.IntType(32)
+register_model(_VectorType)(lambda store, kind: models.PrimitiveModel(store, kind, _LLVM_VECTOR))
+
+
+def _operation(signature: Any, emit: Callable[..., Any]) -> tuple[Any, Callable[..., Any]]:
+    """An intrinsic's body. `emit` gets the IR builder and the arguments, arrays as pointers."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        values = [
+            context.make_array(kind)(context, builder, value).data
+            if isinstance(kind, types.Array)
+            else value
+            for kind, value in zip(signature.args, arguments, strict=True)
+        ]
+        result = emit(builder, *values)
+        return context.get_dummy_value() if signature.return_type == types.void else result
+
+    return signature, generate
+
+
+def _limb(builder: Any, block: Any, i: Any) -> Any:
+    return builder.gep(builder.bitcast(block, _LLVM_VECTOR.as_pointer()), [i])
+
+
+def _every(value: int) -> Any:
+    return ir.Constant(_LLVM_VECTOR, [value] * LANES)
+
+
+@intrinsic
+def load(_: Any, block: Any, i: Any) -> Any:
+    return _operation(_vector(block, types.intp), lambda b, p, i: b.load(_limb(b, p, i), align=8))
+
+
+@intrinsic
+def store(_: Any, block: Any, i: Any, x: Any) -> Any:
+    signature = types.void(block, types.intp, _vector)
+    return _operation(signature, lambda b, p, i, x: b.store(x, _limb(b, p, i), align=8))
+
+
+@intrinsic
+def zero(_: Any) -> Any:
+    return _operation(_vector(), lambda b: _every(0))
+
+
+@intrinsic
+def add(_: Any, x: Any, y: Any) -> Any:
+    return _operation(_vector(x, y), lambda b, x, y: b.add(x, y))
+
+
+@intrinsic
+def mac(_: Any, total: Any, x: Any, y: Any) -> Any:
+    """total + x y on the low halves of x and y; the masks make LLVM pick a widening multiply."""
+    half = _every(2**32 - 1)
+    return _operation(
+        _vector(total, x, y), lambda b, s, x, y: b.add(s, b.mul(b.and_(x, half), b.and_(y, half)))
+    )
+
+
+@intrinsic
+def digit(_: Any, x: Any) -> Any:
+    return _operation(_vector(x), lambda b, x: b.and_(x, _every(LIMB_MASK)))
+
+
+@intrinsic
+def carry(_: Any, x: Any) -> Any:
+    return _operation(_vector(x), lambda b, x: b.lshr(x, _every(LIMB_BITS)))
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start bringing the element at a flat offset into the cache."""
+
+    def emit(builder: Any, data: Any, offset: Any) -> None:
+        address = builder.bitcast(builder.gep(data, [offset]), ir.IntType(8).as_pointer())
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(hint, [address, _I32(0), _I32(2), _I32(1)])  # to read, level 2, data
+
+    return _operation(types.void(array, types.intp), emit)
+
+
+# One block at a time. `t` is a sum of products in the making: 2 k limbs without carries.
+# `n` is the modulus, in as few limbs as it needs, followed by one row for -1/n mod 2^28.
+
+
+@_inlined
+def _add_rows(t: Array, at: int, a: Array, first: int, end: int, x: Any, spill: Any) -> None:
+    """Add a[first:end] times the four limbs x to t at limb `at`. This is the hot loop.
+
+    `spill` is what earlier limbs of `a` still owe to the next three columns.
+    """
+    (x0, x1, x2, x3), (s0, s1, s2) = x, spill
+    for j in range(first, end):
+        y = load(a, j)
+        store(t, at + j, add(load(t, at + j), mac(s0, y, x0)))
+        s0, s1, s2 = mac(s1, y, x1), mac(s2, y, x2), mac(zero(), y, x3)
+    for j, s in enumerate((s0, s1, s2)):
+        store(t, at + end + j, add(load(t, at + end + j), s))
+
+
+@_inner
+def _add_product(t: Array, a: Array, limbs: int, b: Array) -> None:
+    """t += a b, where only the first `limbs` limbs of a may be other than zero."""
+    for i in range(0, len(b), 4):
+        x = load(b, i), load(b, i + 1), load(b, i + 2), load(b, i + 3)
+        _add_rows(t, i, a, 0, limbs, x, (zero(), zero(), zero()))
+
+
+@_inlined
+def _cancel(column: Vector, n: Array) -> tuple[Vector, Vector]:
+    """The multiple of n that clears a column's limb, and what the column then carries."""
+    q = digit(mac(zero(), column, load(n, len(n) - 1)))
+    return q, carry(mac(column, q, load(n, 0)))
+
+
+@_inner
+def _reduce(t: Array, n: Array, out: Array) -> None:
+    """Montgomery reduction: out = (t + m n) / R. Leaves t = m R, ready for a pair's high half."""
+    k, c = len(out), zero()
+    for i in range(0, k, 4):
+        n1, n2, n3 = load(n, 1), load(n, 2), load(n, 3)
+        q0, c = _cancel(add(load(t, i), c), n)
+        q1, c = _cancel(add(mac(load(t, i + 1), q0, n1), c), n)
+        q2, c = _cancel(add(mac(mac(load(t, i + 2), q0, n2), q1, n1), c), n)
+        q3, c = _cancel(add(mac(mac(mac(load(t, i + 3), q0, n3), q1, n2), q2, n1), c), n)
+        for j, q in enumerate((q0, q1, q2, q3)):
+            store(t, i + j, q)
+        s2 = mac(zero(), q3, n3)
+        s1 = mac(mac(zero(), q2, n3), q3, n2)
+        s0 = mac(mac(mac(zero(), q1, n3), q2, n2), q3, n1)
+        _add_rows(t, i, n, 4, len(n) - 1, (q0, q1, q2, q3), (s0, s1, s2))
+    column = zero()
+    for j in range(k):
+        column = add(load(t, k + j), c)
+        c = carry(column)
+        store(out, j, digit(column))
+        store(t, k + j, load(t, j))
+        store(t, j, zero())
+    store(out, k - 1, column)  # the top limb keeps its overflow: a high half may pass R
+
+
+@_inner
+def _carry(x: Array) -> None:
+    c = zero()
+    for j in range(len(x) - 1):
+        column = add(load(x, j), c)
+        c = carry(column)
+        store(x, j, digit(column))
+    store(x, len(x) - 1, add(load(x, len(x) - 1), c))
+
+
+@_inner
+def _clear(x: Array) -> None:
+    for j in range(len(x)):
+        store(x, j, zero())
+
+
+@_inner
+def _copy(source: Array, first: int, target: Array) -> None:
+    for j in range(len(target)):
+        store(target, j, load(source, first + j))
+
+
+@_inner
+def _multiply_pair(x: Array, y: Array, squaring: bool, n: Array, t: Array, low: Array) -> None:
+    """x *= y, for pairs (2, k, 8) as `square` defines them; y is x when squaring."""
+    limbs = len(n) - 1
+    _clear(t)
+    _add_product(t, x[0], limbs, y[0])
+    _reduce(t, n, low)
+    if squaring:
+        for j in range(len(low)):
+            store(x[1], j, add(load(x[1], j), load(x[1], j)))
+    else:
+        _add_product(t, x[0], limbs, y[1])
+    _add_product(t, y[0], limbs, x[1])
+    if 3 * len(low) > 250:  # the reduction's products would overflow a column
+        _carry(t)
+    _reduce(t, n, x[1])
+    _copy(low, 0, x[0])
+
+
+@_inner
+def _gather(table: Array, rows: Array, one: Array, block: Array, tails: Array) -> None:
+    """Put the a of each lane's row (or of `one`, for row -1) into the block; add up their t."""
+    for lane in range(LANES):
+        row = one if rows[lane] < 0 else table[rows[lane]]
+        for j in range(table.shape[2]):
+            block[j, lane] = row[0, j]
+        for j in range(table.shape[2]):
+            tails[lane, j] += row[1, j]
+
+
+# Stacks of blocks. An operand that has one block serves every block of the other.
+
+
+@_kernel
+def add_products(total: Array, a: Array, b: Array) -> None:
+    """total += a b, with carries."""
+    for i in range(len(total)):
+        _add_product(total[i], a[i % len(a)], a.shape[1], b[i % len(b)])
+        _carry(total[i])
+
+
+@_kernel
+def carry_all(x: Array) -> None:
+    for i in range(len(x)):
+        _carry(x[i])
+
+
+@_kernel
+def reduce_all(wide: Array, n: Array, t: Array, out: Array, quotient: Array) -> None:
+    for i in range(len(wide)):
+        _copy(wide[i], 0, t)
+        _reduce(t, n, out[i])
+        _copy(t, out.shape[1], quotient[i])
+
+
+@_kernel
+def subtract_multiples(x: Array, bound: Array) -> None:
+    """x %= bound, for x under a few times the bound, which is a single column of limbs."""
+    for block in x:
+        for lane in range(LANES):
+            while True:
+                top = len(bound) - 1
+                while top > 0 and block[top, lane] == bound[top]:
+                    top -= 1
+                if block[top, lane] < bound[top]:
+                    break
+                borrow = 0
+                for j in range(len(bound)):
+                    difference = np.int64(block[j, lane]) - np.int64(bound[j]) + borrow
+                    block[j, lane], borrow = difference & LIMB_MASK, difference >> LIMB_BITS
+
+
+@_kernel
+def run_chain(x: Array, factors: Array, steps: Array, n: Array, t: Array, low: Array) -> None:
+    """Take each pair x[i] through the steps: SQUARE, or multiply by factors[step, i]."""
+    for i in range(len(x)):
+        for step in steps:
+            y = x[i] if step == SQUARE else factors[step, i % factors.shape[1]]
+            _multiply_pair(x[i], y, step == SQUARE, n, t, low)
+
+
+@_kernel
+def multiply_rows(
+    table: Array,
+    picks: Array,
+    ends: Array,
+    one: Array,
+    n: Array,
+    t: Array,
+    work: Array,
+    out: Array,
+    tails: Array,
+) -> None:
+    """Multiply factored rows a (1 + t N): the a into the pairs `out`, while `tails` sums the t.
+
+    Block i takes the rows picks[ends[i - 1]:ends[i]], (steps, 8) with an even number of steps.
+    Two rows at a time make a pair for the price of one Montgomery product.
+    """
+    a, b, low, pair = work[0], work[1], work[2], work[3:5]
+    row_size, start = 2 * table.shape[2], 0
+    for i in range(len(out)):
+        for step in range(start, ends[i], 2):
+            _gather(table, picks[step], one, a, tails[i])
+            _gather(table, picks[step + 1], one, b, tails[i])
+            for ahead in range(step + 2, min(step + 4, len(picks))):
+                for row in picks[ahead]:
+                    for offset in range(0, row_size + 15, 16):
+                        prefetch(table, max(row, 0) * row_size + offset)
+            target = out[i] if step == start else pair
+            _clear(t)
+            _add_product(t, a, len(n) - 1, b)
+            _reduce(t, n, target[0])
+            _copy(t, len(low), target[1])
+            if step != start:
+                _multiply_pair(out[i], pair, False, n, t, low)
+        start = ends[i]
+
+
+@_kernel
+def split_fields(words: Array, bits: int, fields: Array) -> None:
+    """Cut each row of 64-bit words into fields of under 64 bits. `fields` starts as zeros."""
+    mask = np.uint64((1 << bits) - 1)
+    for row in range(len(words)):
+        for i in range(min(fields.shape[1], -(-64 * words.shape[1] // bits))):
+            word, shift = (i * bits) >> 6, (i * bits) & 63
+            value = words[row, word] >> np.uint64(shift)
+            if shift + bits > 64 and word + 1 < words.shape[1]:
+                value |= words[row, word + 1] << np.uint64(64 - shift)
+            fields[row, i] = value & mask
+
+
+@_kernel
+def join_fields(fields: Array, bits: int, words: Array) -> None:
+    """The inverse of `split_fields`. `words` starts as zeros."""
+    for row in range(len(words)):
+        for i in range(min(fields.shape[1], -(-64 * words.shape[1] // bits))):
+            word, shift = (i * bits) >> 6, (i * bits) & 63
+            words[row, word] |= fields[row, i] << np.uint64(shift)
+            if shift + bits > 64 and word + 1 < words.shape[1]:
+                words[row, word + 1] |= fields[row, i] >> np.uint64(64 - shift)
