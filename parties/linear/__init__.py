@@ -1,0 +1,1 @@
+"""Logistic and linear regression across parties, with an arbiter that holds the key."""

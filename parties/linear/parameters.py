@@ -1,0 +1,61 @@
+"""The parameters of linear models. Where scikit-learn has one, the name is its."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from parties.parameters import PaillierParameters
+from protocol.errors import InputError
+
+
+class LinearParameters(PaillierParameters, frozen=True, kw_only=True):
+    reg_lambda: Annotated[
+        float, Meta(ge=0, le=1e15, description="L2 penalty on the standardised coefficients.")
+    ] = 1.0
+    max_iter: Annotated[int, Meta(ge=1, le=100_000, description="Most steps of the solver.")] = 200
+    tol: Annotated[
+        float, Meta(ge=1e-12, le=1, description="Stop once the gradient is this small.")
+    ] = 1e-8
+    calibrate: Annotated[
+        bool, Meta(description="Calibrate probabilities, which scores some training rows.")
+    ] = True
+    calibration_rows: Annotated[
+        int, Meta(ge=10, description="Most training rows to score for calibration.")
+    ] = 20_000
+    min_category_rows: Annotated[
+        int, Meta(ge=1, description="Categories, bins and gaps with fewer rows are pooled.")
+    ] = 10
+    max_categories: Annotated[
+        int, Meta(ge=2, le=1024, description="Most one-hot features for a column.")
+    ] = 64
+    information_value: Annotated[
+        bool, Meta(description="Measure the information value of every party's columns.")
+    ] = False
+    min_iv: Annotated[
+        float, Meta(ge=0, le=100, description="Leave out columns of less information value.")
+    ] = 0.0
+    woe: Annotated[
+        bool, Meta(description="Encode columns by weight of evidence, and make points tables.")
+    ] = False
+    bins: Annotated[
+        int, Meta(ge=2, le=4096, description="Most bins for a column of numbers or dates.")
+    ] = 10
+    base_points: Annotated[
+        float, Meta(ge=-1e9, le=1e9, description="A scorecard's points at base_odds.")
+    ] = 600.0
+    base_odds: Annotated[
+        float, Meta(gt=0, le=1e9, description="Odds against the positive label at base_points.")
+    ] = 50.0
+    pdo: Annotated[
+        float, Meta(gt=0, le=1e9, description="Points that double the odds on a scorecard.")
+    ] = 20.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.objective not in (None, "binary", "regression"):
+            raise InputError(f"hetero-lr has no {self.objective} objective: use secureboost")
+
+    @property
+    def binned(self) -> bool:
+        """Whether the job counts labels by bin before it fits."""
+        return self.information_value or self.woe or self.min_iv > 0
