@@ -16,10 +16,13 @@ import numpy as np
 
 from parties.algorithm import Algorithm, Explanation
 from parties.context import Context
+from parties.labels import Target
 from parties.lookup import ABSENT, OwnList, PartnerLists, id_hint
 from parties.table import Table
 from protocol.errors import InputError, LimitError
 from protocol.messages.scoring import ScoringBatch, ScoringDone, ScoringRequest
+
+Columns = dict[str, np.ndarray]
 
 _SCORE_BATCH = 100_000
 _EXPLAIN_BATCH = 4096  # a partner answers for every row at every one of its nodes
@@ -29,7 +32,7 @@ _EXPLAIN_BATCH = 4096  # a partner answers for every row at every one of its nod
 class Scores:
     """`columns` are those of scores.csv; a row that is not `scored` holds NaN or None."""
 
-    columns: dict[str, np.ndarray]
+    columns: Columns
     matched: np.ndarray  # every partner holds the row
     scored: np.ndarray
 
@@ -61,21 +64,23 @@ class Scorer:
             columns["scored_by"] = np.where(matched, "federated", "local").astype(object)
         return Scores(columns, matched, scored)
 
-    def explain(self, table: Table, positions: np.ndarray) -> dict[str, np.ndarray]:
-        """The columns of reasons.csv, with NaN in the rows that some partner lacks."""
+    def explain(self, table: Table, positions: np.ndarray) -> tuple[Columns, Columns]:
+        """The parts of each margin, and partners' reason codes. Unmatched rows hold NaN."""
         explain, share = self._algorithm.explain, self._share
         if explain is None:
             raise InputError("this kind of model cannot be explained")
         matched = (positions != ABSENT).all(axis=0)
         self._context.count_scored(int(matched.sum()))
-        columns: dict[str, np.ndarray] = {}
+        results: tuple[Columns, Columns] = ({}, {})
         for rows in self._batches(positions, explain=True):
             parts = explain(share, table.take(rows), self.partners.channels)
-            for name, values in _reason_columns(parts, share.target, self._context.name).items():
-                if name not in columns:
-                    columns[name] = np.where(matched, 0.0, np.nan)
-                columns[name][rows] = values
-        return columns
+            named = _margin_parts(parts, self._context.name), _reason_codes(parts)
+            for columns, batch in zip(results, named, strict=True):
+                for name, values in _by_class(batch, share.target):
+                    if name not in columns:
+                        columns[name] = np.where(matched, 0.0, np.nan)
+                    columns[name][rows] = values
+        return results
 
     def end(self) -> None:
         for channel in self.partners.channels:
@@ -98,9 +103,7 @@ class Scorer:
             yield batch
 
 
-def score_table(
-    algorithm: Algorithm, share: Any, table: Table, context: Context
-) -> dict[str, np.ndarray]:
+def score_table(algorithm: Algorithm, share: Any, table: Table, context: Context) -> Columns:
     """The active party's whole part in prediction: the columns of scores.csv after the id."""
     has_local_model = algorithm.score_alone(share, table.take(np.arange(0))) is not None
     scorer, positions = _open(algorithm, share, table, context, has_local_model)
@@ -112,8 +115,8 @@ def score_table(
 
 def explain_table(
     algorithm: Algorithm, share: Any, table: Table, context: Context
-) -> dict[str, np.ndarray]:
-    """The active party's whole part in explaining: the columns of reasons.csv after the id."""
+) -> tuple[Columns, Columns]:
+    """The active party's whole part in explaining: reasons.csv's columns, and reason codes."""
     scorer, positions = _open(algorithm, share, table, context, has_local_model=False)
     with context.progress.phase("routing"):
         columns = scorer.explain(table, positions)
@@ -195,22 +198,27 @@ def _with_gaps(values: np.ndarray, present: np.ndarray) -> np.ndarray:
     return gapped
 
 
-def _reason_columns(parts: Explanation, target: Any, party: str) -> dict[str, np.ndarray]:
-    """Name the parts of the margin. A partner's reason codes take the place of its total."""
-    partners: dict[str, np.ndarray] = {}
-    for partner, total in parts.partners.items():
-        codes = parts.reasons.get(partner, {})
-        partners |= {f"{partner}:{code}": part for code, part in codes.items()} or {partner: total}
-    named = [("bias", parts.bias), *parts.columns.items(), *partners.items()]
-    own = range(1, 1 + len(parts.columns))
-    taken = {"bias", *partners}
-    columns = {}
-    for index, (name, values) in enumerate(named):
-        if index in own and name in taken:
-            while name in taken or name in parts.columns:
+def _margin_parts(parts: Explanation, party: str) -> Columns:
+    """An own column that is named like a partner, or `bias`, becomes PARTY:COLUMN."""
+    own = {}
+    for name, values in parts.columns.items():
+        if name == "bias" or name in parts.partners:
+            while name in parts.columns:
                 name = f"{party}:{name}"
-        if target.width == 1:
-            columns[name] = values[:, 0]
-        else:
-            columns |= {f"{name}[{c}]": values[:, k] for k, c in enumerate(target.classes)}
-    return columns
+        own[name] = values
+    return {"bias": parts.bias, **own, **parts.partners}
+
+
+def _reason_codes(parts: Explanation) -> Columns:
+    return {
+        f"{partner}:{code}": values
+        for partner, codes in parts.reasons.items()
+        for code, values in codes.items()
+    }
+
+
+def _by_class(parts: Columns, target: Target) -> Iterator[tuple[str, np.ndarray]]:
+    """Each class of a multiclass label has a margin of its own, with parts named PART[CLASS]."""
+    for name, values in parts.items():
+        names = [name] if target.width == 1 else [f"{name}[{label}]" for label in target.classes]
+        yield from zip(names, values.T, strict=True)

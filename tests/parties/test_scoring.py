@@ -60,6 +60,10 @@ def answer(share, table, context):
 SUM = Algorithm({}, {}, score, answer_score=answer, explain=explain, answer_explain=answer)
 
 
+def reasons_of(*arguments):
+    return explain_table(*arguments)[0]
+
+
 def table_of(party, ids):
     values = np.array(ids, float) * FACTORS[party]
     return Table(np.array([str(i) for i in ids], object), (Column("x", "number", values),))
@@ -145,7 +149,7 @@ def test_one_session_serves_many_lookups_that_cannot_be_linked():
 def test_reasons_sum_to_the_margin(monkeypatch):
     monkeypatch.setattr(scoring, "_EXPLAIN_BATCH", 2)
     lists = ([3, 9, 1, 2], [1, 2, 3, 9], [3, 2, 1])
-    reasons = run(explain_table, *lists, overrides=ALLOWED)
+    reasons = run(reasons_of, *lists, overrides=ALLOWED)
     assert list(reasons) == ["bias", "x", "telco", "shop"]
     assert reasons.iloc[1].isna().all()
     margins = run(score_table, *lists).prediction
@@ -157,7 +161,7 @@ def test_reasons_sum_to_the_margin(monkeypatch):
     [
         (Share(column="bias"), {"bias": 0.5, "bank:bias": 1, "telco": 100}),
         (Share(column="telco"), {"bias": 0.5, "bank:telco": 1, "telco": 100}),
-        (Share(reasons=True), {"bias": 0.5, "x": 1, "telco:late": 25, "telco:new": 75}),
+        (Share(reasons=True), {"bias": 0.5, "x": 1, "telco": 100}),
         (
             Share(Target("y", "multiclass", ("a", "b"))),
             {
@@ -172,19 +176,27 @@ def test_reasons_sum_to_the_margin(monkeypatch):
     ],
 )
 def test_the_names_of_reasons(share, expected):
-    reasons = run(explain_table, [1], [1], share=share, overrides=ALLOWED)
+    reasons = run(reasons_of, [1], [1], share=share, overrides=ALLOWED)
     assert reasons.to_dict("records") == [expected]
+
+
+def test_reason_codes_come_apart():
+    def codes_of(*arguments):
+        return explain_table(*arguments)[1]
+
+    codes = run(codes_of, [1], [1], share=Share(reasons=True), overrides=ALLOWED)
+    assert codes.to_dict("records") == [{"telco:late": 25, "telco:new": 75}]
 
 
 def test_explaining_needs_consent():
     tap, counted = Recorder(), []
     with pytest.raises(LimitError, match="--allow-explain"):
-        run(explain_table, [1], [1], overrides={"telco": {"count_scored": counted.append}}, tap=tap)
+        run(reasons_of, [1], [1], overrides={"telco": {"count_scored": counted.append}}, tap=tap)
     assert tap.messages(Stop, to="bank") == [Stop("consent")]
     assert tap.messages(Part) == counted == []
 
 
-@pytest.mark.parametrize("task", [score_table, explain_table])
+@pytest.mark.parametrize("task", [score_table, reasons_of])
 @pytest.mark.parametrize("owner", ["bank", "telco"])
 def test_nothing_is_answered_past_an_owners_limit(task, owner):
     def count_scored(records):

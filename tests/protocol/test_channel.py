@@ -241,10 +241,7 @@ def test_too_long_a_message_is_not_sent(small_frames):
         frames_of(Note(0, bytes(256)))
 
 
-SWAP = pytest.param("swap", marks=pytest.mark.xfail(reason="pieces of a message share a number"))
-
-
-@pytest.mark.parametrize("fault", ["drop", "replay", SWAP])
+@pytest.mark.parametrize("fault", ["drop", "replay", "swap"])
 def test_lost_replayed_and_swapped_frames_never_give_a_wrong_message(fault, small_frames):
     for seed in range(200):
         rng = random.Random(seed)
