@@ -1,0 +1,22 @@
+"""The largest table that one party may bring. A cell takes 8 bytes once it is read."""
+
+from protocol.errors import InputError
+
+MAX_ROWS = 10_000_000
+MAX_COLUMNS = 20_000
+MAX_CELLS = 500_000_000
+MAX_CATEGORIES = 100_000
+MAX_LINE_CHARACTERS = 4_000_000
+MAX_TEXT_BYTES = 16 * 10**9
+MAX_WORKBOOK_BYTES = 10**9  # unzipped
+
+
+def check_size(rows: int, columns: int) -> None:
+    check_limit(columns, MAX_COLUMNS, "columns")
+    check_limit(rows, MAX_ROWS, "rows")
+    check_limit(rows * columns, MAX_CELLS, "cells")
+
+
+def check_limit(count: int, limit: int, things: str) -> None:
+    if count > limit:
+        raise InputError(f"it has more than {limit:,} {things}, which is the limit")

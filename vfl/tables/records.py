@@ -1,0 +1,44 @@
+"""A few records as a `Table`, for online scoring. Values are read exactly as in a file."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from parties.table import Column, Table
+from protocol.errors import InputError
+from vfl.tables.cells import Cells, Places, from_objects, listed, quote
+from vfl.tables.columns import read_column
+from vfl.tables.numbers import LARGEST, marked_numbers
+from vfl.tables.schema import Feature, Notation, Schema
+
+
+def table_from_records(
+    ids: Sequence[str] | np.ndarray, records: Sequence[Mapping[str, Any]], schema: Schema
+) -> Table:
+    """Each record needs a key for every feature, with None for a gap. Other keys are ignored."""
+    absent = [f.name for f in schema.features if any(f.name not in record for record in records)]
+    if absent:
+        raise InputError(f"a record lacks {listed(absent)}: give null for a missing value")
+    notation = Notation(missing=schema.notation.missing)
+    places = Places("record", np.arange(len(records)) + 1)
+    columns = tuple(
+        _column([record[feature.name] for record in records], feature, notation, places)
+        for feature in schema.features
+    )
+    return Table(np.array(ids, dtype=object), columns)
+
+
+def _column(values: list[Any], feature: Feature, notation: Notation, places: Places) -> Column:
+    marks = marked_numbers(notation)
+    if feature.kind == "number" and all(
+        value is None
+        or (type(value) in (int, float) and abs(value) < LARGEST and value not in marks)
+        for value in values
+    ):
+        return Column(feature.name, "number", np.array(values, np.float64) + 0.0)
+    try:
+        cells = Cells(feature.name, from_objects(values, notation.decimal), places)
+    except (InputError, UnicodeError) as error:
+        raise InputError(f"column {quote(feature.name)}: {error}") from None
+    return read_column(cells, notation, feature)
