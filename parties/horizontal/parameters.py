@@ -83,6 +83,8 @@ class GradientParameters(Parameters, frozen=True, kw_only=True):
             raise InputError("hidden layers need the model mlp")
         if self.momentum and self.optimizer != "sgd":
             raise InputError("momentum needs the optimizer sgd")
+        if self.insecure_plain_sums and self.min_clients > 2:
+            raise InputError("min_clients hides nobody with insecure_plain_sums")
 
 
 class FedSGDParameters(GradientParameters, frozen=True, kw_only=True):

@@ -79,9 +79,9 @@ class Collector:
         for name in self.ready(wait=True):
             self._send(name, message)
 
-    def sum_of_all(self, request: Message, layout: Layout) -> np.ndarray:
+    def sum_of_all(self, request: Message, layout: Layout, invited: Sequence[str]) -> np.ndarray:
         """A sum that needs every client: beside another, one without a client would expose it."""
-        result = self.sum(request, layout, list(self.clients), threshold=len(self.clients))
+        result = self.sum(request, layout, invited, threshold=len(invited))
         if result.values is None:
             if result.excused:
                 raise PeerError("; ".join(result.excuses()), next(iter(result.excused)))

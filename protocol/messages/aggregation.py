@@ -15,13 +15,13 @@ Excuse = Literal["not_finite", "too_large", "late"]
 
 
 class Abstention(Message, frozen=True):
-    """A client adds nothing to this sum: its numbers were invalid, too large or not ready."""
+    """The sender adds nothing to this sum: its numbers were invalid, too large or late."""
 
     excuse: Excuse
 
 
 class SumKeys(Message, frozen=True):
-    """A client's two public keys, made for this one sum. They say nothing about its data."""
+    """The sender's two public keys, made for this one sum. They say nothing about its data."""
 
     sealing: Key
     masking: Key
@@ -42,14 +42,14 @@ class SealedShares(Message, frozen=True):
 
 
 class MaskedVector(Message, frozen=True):
-    """A client's numbers under random masks. The server learns only their sum over clients."""
+    """The sender's numbers under random masks. The receiver learns only their sum over clients."""
 
     protection: ClassVar[Protection] = "masked"
     vector: bytes
 
 
 class SumSurvivors(Message, frozen=True):
-    """Which clients' masked numbers reached the server."""
+    """Which clients' masked numbers reached the sender."""
 
     places: list[Count]
 
@@ -61,10 +61,10 @@ class UnmaskingShares(Message, frozen=True):
 
 
 class LeftOut(Message, frozen=True):
-    """The sum has ended without this client."""
+    """The sum has ended without the receiver."""
 
 
 class PlainVector(Message, frozen=True):
-    """One client's own update or counts, unmasked, because secure aggregation was turned off."""
+    """The sender's own update or counts, unmasked, because secure aggregation is off."""
 
     vector: bytes

@@ -200,7 +200,7 @@ def test_a_bad_message_stops_the_sum(sender, kind, change, fault):
 
 def test_a_sum_of_all_names_the_client_that_cannot_add():
     def server(context):
-        Collector(context.peers("client")).sum_of_all(Request(0), Wide(1))
+        Collector(context.peers("client")).sum_of_all(Request(0), Wide(1), ["a", "b"])
 
     def client(context):
         context.peer("server").receive(Request)

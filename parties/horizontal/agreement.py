@@ -1,0 +1,268 @@
+"""Agreeing on columns, categories, classes and scaling without sending rows.
+
+Only column names and kinds travel in the clear. The rest comes from sums that need every client,
+so a dropout here stops the run.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from parties.context import Context
+from parties.horizontal import census
+from parties.horizontal.arrays import number_columns, row_shape
+from parties.horizontal.census import Moments, labels_of
+from parties.horizontal.parameters import HorizontalParameters
+from parties.labels import Target, class_key, row_weights
+from parties.table import Kind, Labels, Table
+from protocol.aggregation import union
+from protocol.aggregation.client import Contributor
+from protocol.aggregation.layouts import Wide
+from protocol.aggregation.server import Collector
+from protocol.channel import Channel
+from protocol.errors import InputError, ProtocolError
+from protocol.messages.horizontal import (
+    Agreement,
+    ClassTotalsRequest,
+    ColumnsHeld,
+    Encoding,
+    Feature,
+    MomentsRequest,
+    NamesRequest,
+    NoRows,
+)
+
+
+def lead_agreement(
+    parameters: HorizontalParameters, context: Context, collector: Collector, min_clients: int
+) -> tuple[Agreement, list[str]]:
+    """The server's part. Also returns the clients that have rows."""
+    held: dict[str, ColumnsHeld] = {}
+    for client in context.peers("client"):
+        message = client.receive(ColumnsHeld, NoRows)
+        if isinstance(message, ColumnsHeld):
+            held[client.peer] = message
+        else:
+            context.progress.warn(f"{client.peer} has no rows to train on, and is left out")
+    members = list(held)
+    if len(members) < min_clients:
+        raise InputError(f"this job needs {min_clients} clients with rows, and has {len(members)}")
+    first, kinds = held[members[0]], _shared_kinds(held, parameters.categories)
+
+    # Counts, means and deviations.
+    numbers = [name for name, kind in kinds.items() if kind != "category"]
+    sums = collector.sum_of_all(MomentsRequest(numbers), Wide(5 + 3 * len(numbers)), members)
+    rows, amounts = int(sums[0]), sums[1] > 0
+    label, *columns = (Moments(*three) for three in sums[2:].reshape(-1, 3))
+    moments = dict(zip(numbers, columns, strict=True))
+    if rows < len(members) or label.weight <= 0:
+        raise ProtocolError("a client sent counts that cannot be", "clients")
+
+    # The names of categories and classes.
+    objective = parameters.objective
+    if objective is None and amounts and not parameters.classes:
+        objective = "regression"
+    classify = objective in (None, "binary", "multiclass")
+    if parameters.classes and not classify:
+        raise InputError(f"the {objective} objective has no classes")
+    undeclared = [n for n in kinds if n not in moments and n not in parameters.categories]
+    names = _gather_names(collector, members, undeclared, classify and not parameters.classes)
+    categories = {column: names.get(i, []) for i, column in enumerate(undeclared)}
+    for column in [column for column in undeclared if not categories[column]]:
+        context.progress.warn(
+            f"column {column!r} is not used: no client has {parameters.min_category_count} rows "
+            "of one category. Declare its categories, or lower min_category_count"
+        )
+    if objective is None or classify:
+        classes = parameters.classes or names.get(census.LABEL, [])
+        target = Target.infer(_as_labels(first, classes), objective)
+        if parameters.classes and not target.classes:
+            raise InputError("declared classes such as these need --objective multiclass")
+    else:
+        target = Target(first.label, objective)
+    if not target.classes and (first.positive_label is not None or first.balanced):
+        raise InputError(f"label {first.label!r} is a number: it has no classes to name or weigh")
+
+    totals: tuple[float, ...] = ()
+    if target.classes:
+        request = ClassTotalsRequest(target.classes)
+        totals = tuple(
+            map(float, collector.sum_of_all(request, Wide(len(request.classes)), members))
+        )
+        if np.count_nonzero(totals) < 2:
+            raise InputError(f"label {first.label!r} has only one class in the rows to train on")
+
+    def feature(name: str, kind: Kind) -> Feature:
+        if kind == "category":
+            known = parameters.categories.get(name) or categories.get(name, [])
+            return Feature(name, kind, tuple(sorted(set(known))))
+        its = moments[name]
+        return Feature(name, kind, (), its.mean, its.deviation, gaps=its.weight < rows)
+
+    agreement = Agreement(
+        encoding=Encoding(tuple(feature(*column) for column in kinds.items()), first.shape),
+        objective=target.objective,
+        label=target.label,
+        classes=target.classes,
+        class_totals=totals,
+        balanced=first.balanced,
+        label_mean=0.0 if target.classes else label.mean,
+        label_deviation=1.0 if target.classes else label.deviation,
+        clients=len(members),
+        rows=rows,
+        total_weight=sum(totals) or float(label.weight),
+    )
+    collector.announce(agreement)
+    context.progress.note(f"{rows:,} rows at {len(members)} clients; {target.describe()}")
+    return agreement, members
+
+
+def follow_agreement(
+    table: Table, training: Table, parameters: HorizontalParameters, contributor: Contributor
+) -> Agreement:
+    """A client's part. `training` is `table` without its validation rows."""
+    server = contributor.server
+    if not has_rows(training):
+        server.send(NoRows())
+        return _checked(server.receive(Agreement), server, None)
+    labels, numbers = labels_of(training), number_columns(training)
+    kinds: dict[str, Kind | None] = dict.fromkeys(numbers, "number")
+    kinds |= {c.name: None if np.isnan(c.values).all() else c.kind for c in table.columns}
+    balanced = labels.class_weights == "balanced"
+    held = ColumnsHeld(kinds, row_shape(table), labels.name, labels.positive, balanced)
+    server.send(held)
+
+    asked = server.receive(MomentsRequest).columns
+    server.require(_fit(asked, kinds, ("number", "date")), "columns that are not numbers here")
+    y = np.zeros(len(training)) if labels.numbers is None else labels.numbers
+    amounts = census.holds_amounts(labels_of(table))
+    values: list[Fraction | int] = [len(training), int(amounts)]
+    values += astuple(Moments.of(y, training.weights))
+    for name in asked:
+        values += astuple(Moments.of(numbers.get(name, np.empty(0))))
+    contributor.add(Wide(len(values)), values)
+
+    request: Any = server.receive(NamesRequest, ClassTotalsRequest, Agreement)
+    while isinstance(request, NamesRequest):
+        server.require(request.buckets in union.SIZES, "a table of the wrong size")
+        server.require(_fit(request.columns, kinds, ("category",)), "columns that are not text")
+        server.require(not parameters.categories.keys() & request.columns, "declared columns")
+        names = census.common_categories(training, request.columns, parameters.min_category_count)
+        if request.classes:
+            inferred = parameters.objective is None and not amounts
+            allowed = inferred or parameters.objective in ("binary", "multiclass")
+            server.require(allowed and not parameters.classes, "a needless request for labels")
+            names += census.class_names(labels_of(table))
+        buckets = request.buckets
+        contributor.add(union.table_layout(buckets), union.write_table(names, buckets))
+        request = server.receive(NamesRequest, ClassTotalsRequest, Agreement)
+
+    if isinstance(request, ClassTotalsRequest):
+        try:
+            target = Target(labels.name, "multiclass", request.classes)
+        except InputError:
+            raise server.blame("classes that cannot be") from None
+        contributor.add(Wide(len(target.classes)), census.class_totals(training, target))
+        request = server.receive(Agreement)
+    return _checked(request, server, held)
+
+
+def has_rows(training: Table) -> bool:
+    return len(training) > 0 and (training.weights is None or bool(training.weights.any()))
+
+
+def target_of(agreement: Agreement) -> Target:
+    return Target(agreement.label, agreement.objective, agreement.classes)
+
+
+def weights_of(table: Table, agreement: Agreement) -> np.ndarray:
+    """Sample times class weights, shape (rows,). Classes are balanced over all clients."""
+    if agreement.balanced:
+        totals = dict(zip(agreement.classes, agreement.class_totals, strict=True))
+        each = agreement.total_weight / np.count_nonzero(agreement.class_totals)
+        by_class = {name: each / total if total else 0.0 for name, total in totals.items()}
+        table = replace(table, labels=replace(labels_of(table), class_weights=by_class))
+    weights = row_weights(table, target_of(agreement))
+    return np.ones(len(table)) if weights is None else weights
+
+
+def _shared_kinds(
+    held: Mapping[str, ColumnsHeld], declared: Mapping[str, object]
+) -> dict[str, Kind]:
+    """Each column's kind, in order of name, so that no client's order of columns matters."""
+    one, first = next(iter(held.items()))
+    for other, theirs in held.items():
+        for what in ("shape", "label", "positive_label", "balanced"):
+            if getattr(first, what) != getattr(theirs, what):
+                raise InputError(
+                    f"clients differ in {what}: {one} has {getattr(first, what)!r}, "
+                    f"and {other} has {getattr(theirs, what)!r}"
+                )
+        for column in sorted(first.kinds.keys() ^ theirs.kinds.keys()):
+            has, lacks = (one, other) if column in first.kinds else (other, one)
+            raise InputError(f"{lacks} lacks column {column!r}, which {has} has: add or drop it")
+    kinds: dict[str, Kind] = {}
+    for column in sorted(first.kinds):
+        seen = {kind: name for name, theirs in held.items() if (kind := theirs.kinds[column])}
+        if len(seen) > 1 or (column in declared and seen.keys() - {"category"}):
+            where = " and ".join(f"a {kind} at {name}" for kind, name in seen.items())
+            raise InputError(f"column {column!r} is {where}: for categories, pass --categorical")
+        if seen:
+            kinds[column] = next(iter(seen))
+    for column in sorted(declared.keys() - first.kinds.keys()):
+        raise InputError(f"categories are declared for {column!r}, which is no column")
+    if not kinds:
+        raise InputError("the clients have no column to learn from")
+    return kinds
+
+
+def _gather_names(
+    collector: Collector, members: Sequence[str], columns: list[str], classes: bool
+) -> dict[int, list[str]]:
+    """The names that clients propose, by the column's place in `columns`, or census.LABEL."""
+    names: dict[int, list[str]] = {}
+    if not columns and not classes:
+        return names
+    for buckets in union.SIZES:
+        request = NamesRequest(columns, classes, buckets)
+        found = union.read_table(
+            collector.sum_of_all(request, union.table_layout(buckets), members)
+        )
+        if found is not None:
+            for column, name in map(census.untagged, found):
+                names.setdefault(column, []).append(name)
+            return names
+    raise InputError("the clients have too many categories: raise min_category_count")
+
+
+def _as_labels(held: ColumnsHeld, classes: Sequence[str]) -> Labels:
+    keys = [class_key(name) for name in classes]
+    numbers = None if any(isinstance(key, str) for key in keys) else np.array(keys)
+    return Labels(held.label, np.array(classes, dtype=object), numbers, held.positive_label)
+
+
+def _fit(columns: Sequence[str], kinds: Mapping[str, Kind | None], allowed: Sequence[Kind]) -> bool:
+    """Whether these are distinct columns of this client, each empty or of an allowed kind."""
+    distinct = len(set(columns)) == len(columns)
+    return distinct and all(c in kinds and kinds[c] in (None, *allowed) for c in columns)
+
+
+def _checked(agreement: Agreement, server: Channel, held: ColumnsHeld | None) -> Agreement:
+    try:
+        target_of(agreement)
+    except InputError:
+        raise server.blame("classes that cannot be") from None
+    totals, encoding = agreement.class_totals, agreement.encoding
+    server.require(len(totals) == len(agreement.classes), "the wrong number of class totals")
+    server.require(any(totals) or not (totals or agreement.balanced), "classes without rows")
+    if held is not None:
+        server.require(encoding.shape == held.shape, "another shape than that of the rows here")
+        agreed = {feature.name: feature.kind for feature in encoding.features}
+        server.require(len(agreed) == len(encoding.features) > 0, "columns that are not distinct")
+        server.require(agreed.keys() <= held.kinds.keys(), "a column that is not here")
+        same = all(kind in (None, agreed.get(name)) for name, kind in held.kinds.items())
+        server.require(same, "other columns than those here")
+    return agreement

@@ -1,0 +1,110 @@
+"""What a client's rows add to the agreement: moments, common categories and class totals."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+import numpy as np
+
+from parties.labels import MAX_CLASSES, Target, row_weights, sorted_classes
+from parties.table import Labels, Table
+from protocol.aggregation.union import MAX_ITEM_BYTES
+from protocol.errors import InputError
+
+LABEL = 0xFFFF  # stands for the label where a name carries its column's number
+_MOST_CODES = 16  # more whole numbers than this are amounts, not classes
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Exact sums, so that a variance suffers no cancellation however large the mean."""
+
+    weight: Fraction
+    total: Fraction
+    squares: Fraction
+
+    @classmethod
+    def of(cls, values: np.ndarray, weights: np.ndarray | None = None) -> "Moments":
+        """Gaps are left out."""
+        present = ~np.isnan(values)
+        values = values[present].astype(np.float64)
+        weights = None if weights is None else weights[present]
+        weight = Fraction(len(values) if weights is None else float(weights.sum()))
+        if not weight:
+            return cls(weight, weight, weight)
+        if np.abs(values).max() > 1e39:
+            raise InputError(f"{np.abs(values).max():g} is too large a number: the limit is 1e39")
+        # Measured from one of the values, a constant column has no variance at all.
+        offset = np.average(values - values[0], weights=weights)
+        variance = Fraction(np.average((values - values[0] - offset) ** 2, weights=weights))
+        mean = Fraction(values[0]) + Fraction(offset)
+        return cls(weight, weight * mean, weight * (variance + mean**2))
+
+    @property
+    def mean(self) -> float:
+        return float(self.total / self.weight) if self.weight else 0.0
+
+    @property
+    def deviation(self) -> float:
+        """1 where the values do not vary."""
+        if not self.weight:
+            return 1.0
+        variance = float(self.squares / self.weight - (self.total / self.weight) ** 2)
+        return variance**0.5 if variance > 1e-80 else 1.0
+
+
+def labels_of(table: Table) -> Labels:
+    if table.labels is None:
+        raise InputError("a client needs labels to train on: pass --label")
+    return table.labels
+
+
+def holds_amounts(labels: Labels) -> bool:
+    """Whether these labels alone show that they are no classes, so that none need be named."""
+    if labels.numbers is None:
+        return False
+    values = np.unique(labels.numbers)
+    return len(values) > _MOST_CODES or (len(values) > 2 and bool((values % 1).any()))
+
+
+def common_categories(table: Table, columns: Sequence[str], min_count: int) -> list[bytes]:
+    """The categories of at least `min_count` rows. Nothing about any other leaves the client."""
+    names = []
+    for number, column in enumerate(map(table.column, columns)):
+        codes = column.values[~np.isnan(column.values)].astype(np.intp)
+        for code in np.flatnonzero(np.bincount(codes) >= min_count):
+            names.append(_tagged(number, column.categories[code], column.name))
+    return names
+
+
+def class_names(labels: Labels) -> list[bytes]:
+    classes = sorted_classes(labels.text)
+    if len(classes) > MAX_CLASSES:
+        raise InputError(
+            f"label {labels.name!r} has {len(classes):,} classes, and the limit is {MAX_CLASSES}"
+        )
+    return [_tagged(LABEL, name, labels.name) for name in classes]
+
+
+def class_totals(table: Table, target: Target) -> np.ndarray:
+    """The weight of each class, before any balancing: that takes all clients' totals."""
+    labels = labels_of(table)
+    if labels.class_weights == "balanced":
+        table = replace(table, labels=replace(labels, class_weights=None))
+    y = target.encode(labels).astype(np.intp)
+    return np.bincount(y, row_weights(table, target), len(target.classes)).astype(np.float64)
+
+
+def untagged(name: bytes) -> tuple[int, str]:
+    """A name's column number and text."""
+    return int.from_bytes(name[:2], "little"), name[2:].decode(errors="replace")
+
+
+def _tagged(number: int, text: str, column: str) -> bytes:
+    name = number.to_bytes(2, "little") + text.encode()
+    if len(name) > MAX_ITEM_BYTES:
+        raise InputError(
+            f"column {column!r} has a value of over {MAX_ITEM_BYTES - 2} bytes: "
+            "declare its categories or classes in the job, or drop it"
+        )
+    return name

@@ -1,0 +1,75 @@
+"""A client: it trains on its own rows, and adds its updates and errors to secure sums."""
+
+from typing import Any
+
+import numpy as np
+
+from parties.algorithm import Trained
+from parties.context import Context
+from parties.holdout import held_out_rows
+from parties.horizontal import rounds
+from parties.horizontal.agreement import follow_agreement, has_rows
+from parties.horizontal.learner import Learner
+from parties.horizontal.local import LocalWork, Pace
+from parties.horizontal.parameters import GradientParameters
+from parties.horizontal.strategies import Strategy
+from parties.table import Table
+from protocol.aggregation.client import Contributor
+from protocol.errors import InputError
+from protocol.messages.horizontal import FinalModel, MetricsRequest, RoundRequest
+from protocol.messages.resume import ResumeAt
+
+_EXCUSES = {"not_finite": "is not finite", "too_large": "is too large for the fixed-point sum"}
+
+
+def train_client(
+    table: Table,
+    parameters: GradientParameters,
+    context: Context,
+    *,
+    strategy_class: type[Strategy],
+    model: Any = None,
+    local_steps: int | None = None,
+    pace: Pace = lambda round, planned: planned,
+) -> Trained:
+    server, progress = context.peer("server"), context.progress
+    if table.monotone:
+        raise InputError("monotone constraints are for trees")
+    contributor = Contributor(server, parameters.min_clients, parameters.insecure_plain_sums)
+    held_out = held_out_rows(table, parameters.validation_fraction, parameters.seed)
+    training = table.take(~held_out) if held_out.any() else table
+    with progress.phase("agreement"):
+        agreement = follow_agreement(table, training, parameters, contributor)
+    learner = Learner(parameters, agreement, model)
+
+    def weights_in(message: RoundRequest | MetricsRequest | FinalModel) -> np.ndarray:
+        return server.array(message.weights, learner.initial.dtype, learner.initial.shape)
+
+    next_round = server.receive(ResumeAt).step
+    if not has_rows(training):
+        progress.warn("there are no rows to train on here, so this client is left out")
+    else:
+        work = LocalWork(learner, training, table.take(held_out), strategy_class, context)
+        work.restore(next_round)
+        progress.step("round", next_round, parameters.rounds, {})
+        while isinstance(request := server.receive(RoundRequest, MetricsRequest), RoundRequest):
+            round = request.round
+            server.require(next_round <= round < parameters.rounds, "a round out of order")
+            next_round = round + 1
+            with progress.phase("training"), np.errstate(all="ignore"):
+                values = work.train(weights_in(request), round, local_steps, pace)
+            with progress.phase("aggregation"):
+                if values is None:
+                    contributor.abstain("late")
+                elif excuse := contributor.add(rounds.round_layout(learner), values):
+                    progress.warn(f"round {next_round}: the update {_EXCUSES[excuse]}")
+            progress.step("round", next_round, parameters.rounds, {})
+        with progress.phase("evaluation"), np.errstate(all="ignore"):
+            contributor.add(rounds.final_layout(learner), work.evaluate(weights_in(request)))
+
+    final = server.receive(FinalModel)
+    server.require(len(final.history) == parameters.rounds, "the wrong number of rounds")
+    weights = weights_in(final)
+    summary = rounds.summarise(learner, weights, final.history)
+    summary.facts["own rows"] = len(training)
+    return Trained(learner.share(weights), summary)

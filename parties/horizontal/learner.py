@@ -1,0 +1,212 @@
+"""A model joined to the agreed encoding, the label and its loss."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from parties.horizontal import losses
+from parties.horizontal.agreement import target_of, weights_of
+from parties.horizontal.census import labels_of
+from parties.horizontal.inputs import encode, input_count
+from parties.horizontal.models import HorizontalModel, Network, Slopes
+from parties.horizontal.parameters import GradientParameters
+from parties.labels import Target
+from parties.table import Kind, Table
+from protocol.errors import InputError
+from protocol.messages.horizontal import Agreement, Encoding
+
+MAX_WEIGHTS = 30_000_000  # a masked update must fit one message
+_BLOCK_ROWS = 2048
+
+
+class GradientShare(msgspec.Struct, frozen=True, kw_only=True):
+    """The whole model: the server and every client hold the same."""
+
+    target: Target
+    encoding: Encoding
+    standardise: bool
+    label_mean: float
+    label_deviation: float
+    layers: tuple[int, ...]  # the built-in network's sizes; empty for a user's own model
+    weights: bytes
+    dtype: str
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        return {feature.name: feature.kind for feature in self.encoding.features}
+
+    @property
+    def vector(self) -> np.ndarray:
+        return np.frombuffer(self.weights, self.dtype)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Encoded rows. `y` holds class positions or standardised numbers."""
+
+    x: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray  # 1 on average over a client's training rows
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: np.ndarray | slice) -> "Rows":
+        return Rows(self.x[rows], self.y[rows], self.weights[rows])
+
+
+class Learner:
+    def __init__(self, parameters: GradientParameters, agreement: Agreement, own: Any) -> None:
+        """`own` is the user's own model, or None for the one that the parameters name."""
+        self.parameters, self.agreement = parameters, agreement
+        self.target = target_of(agreement)
+        self.layers = () if own is not None else _layers(parameters, agreement, self.target)
+        if own is None:
+            self.model: HorizontalModel = Network(self.layers, _start(parameters, agreement))
+        elif parameters.model is None:
+            self.model = adopt(own, self.target.width)
+        else:
+            raise InputError(f"choose either your own model or the model {parameters.model}")
+        self.loss: losses.Loss = (
+            losses.cross_entropy if self.target.classes else losses.squared_error
+        )
+        if parameters.model == "svm":
+            self.loss = losses.hinge
+        self.initial = self.model.initial_weights(np.random.default_rng(parameters.seed))
+        if self.initial.ndim != 1 or self.initial.dtype not in (np.float32, np.float64):
+            raise InputError("a model's weights must be one flat array of float32 or float64")
+        self.trainable = len(self.initial) - self.model.buffers
+
+    def rows(self, table: Table) -> Rows:
+        """The table's rows with their weights as their owner gave them."""
+        agreement, dtype = self.agreement, self.initial.dtype
+        x = encode(table, agreement.encoding, self.parameters.scaling == "standard", dtype)
+        y = (
+            self.target.encode(labels_of(table)) - agreement.label_mean
+        ) / agreement.label_deviation
+        return Rows(x, y.astype(dtype), weights_of(table, agreement))
+
+    def margins(self, weights: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return margins_in_blocks(self.model, weights, x, self.target.width)
+
+    def gradient(self, weights: np.ndarray, rows: Rows) -> np.ndarray:
+        """Of the rows' mean loss, plus reg_lambda |w|^2 / 2 spread over all clients' rows."""
+        gradient = self.model.gradient(weights, rows.x, self._slopes(rows, len(rows)))
+        if self.parameters.reg_lambda:
+            end = self.trainable - self.model.intercepts
+            gradient[:end] += (
+                self.parameters.reg_lambda / self.agreement.total_weight * weights[:end]
+            )
+        return gradient
+
+    def input_gradient(self, weights: np.ndarray, rows: Rows) -> np.ndarray:
+        """Of the rows' mean loss, by `rows.x`."""
+        blocks = [rows.take(block) for block in _blocks(len(rows))]
+        by_x = self.model.input_gradient
+        return np.concatenate([by_x(weights, b.x, self._slopes(b, len(rows))) for b in blocks])
+
+    def share(self, weights: np.ndarray) -> GradientShare:
+        return GradientShare(
+            target=self.target,
+            encoding=self.agreement.encoding,
+            standardise=self.parameters.scaling == "standard",
+            label_mean=self.agreement.label_mean,
+            label_deviation=self.agreement.label_deviation,
+            layers=self.layers,
+            weights=weights.tobytes(),
+            dtype=weights.dtype.str,
+        )
+
+    def _slopes(self, rows: Rows, count: int) -> Slopes:
+        def slopes(margins: np.ndarray) -> np.ndarray:
+            scaled = self.loss(margins, rows.y) * (rows.weights / count)[:, None]
+            return scaled.astype(margins.dtype, copy=False)
+
+        return slopes
+
+
+def score(share: GradientShare, table: Table, own: Any = None) -> np.ndarray:
+    """Margins of shape (rows, outputs), in the label's units."""
+    if (own is None) != bool(share.layers):
+        whose = "a built-in model" if share.layers else "your own model: pass it as model="
+        raise InputError(f"this run trained {whose}")
+    if own is None:
+        # In float64, so that a row's score does not depend on the rows beside it.
+        model: HorizontalModel = Network(share.layers)
+        weights = share.vector.astype(np.float64)
+    else:
+        model, weights = adopt(own, share.target.width), share.vector
+        if len(model.initial_weights(np.random.default_rng(0))) != len(weights):
+            raise InputError(f"this run trained another model, with {len(weights):,} weights")
+    x = encode(table, share.encoding, share.standardise, weights.dtype)
+    margins = margins_in_blocks(model, weights, x, share.target.width)
+    return share.label_mean + share.label_deviation * margins
+
+
+def adopt(own: Any, outputs: int) -> HorizontalModel:
+    """A party's private copy of the user's own model."""
+    if isinstance(own, HorizontalModel):
+        return copy.deepcopy(own)
+    if not is_torch_module(own):
+        raise InputError(
+            f"a model is a torch module or a HorizontalModel, not {type(own).__name__}"
+        )
+    from parties.horizontal.torch_model import TorchModel
+
+    return TorchModel(own, outputs)
+
+
+def is_torch_module(own: Any) -> bool:
+    return any(base.__module__ == "torch.nn.modules.module" for base in type(own).__mro__)
+
+
+def margins_in_blocks(
+    model: HorizontalModel, weights: np.ndarray, x: np.ndarray, outputs: int
+) -> np.ndarray:
+    margins = np.empty((len(x), outputs))
+    for block in _blocks(len(x)):
+        part = model.margins(weights, x[block])
+        if part.shape != margins[block].shape:
+            raise InputError(
+                f"the label needs margins of shape {margins[block].shape}, "
+                f"but the model gives {part.shape}"
+            )
+        margins[block] = part
+    return margins
+
+
+def _blocks(rows: int) -> Iterator[slice]:
+    return (slice(start, start + _BLOCK_ROWS) for start in range(0, rows, _BLOCK_ROWS))
+
+
+def _layers(
+    parameters: GradientParameters, agreement: Agreement, target: Target
+) -> tuple[int, ...]:
+    if parameters.model == "linear" and target.classes:
+        raise InputError(
+            f"the model linear is for numbers, and label {target.label!r} has classes: "
+            "choose logistic, or pass --objective regression"
+        )
+    if parameters.model in ("logistic", "svm") and not target.classes:
+        raise InputError(
+            f"the model {parameters.model} is for classes, and label {target.label!r} is a number"
+        )
+    hidden = (parameters.hidden or (64,)) if parameters.model == "mlp" else ()
+    layers = (input_count(agreement.encoding), *hidden, target.width)
+    if not layers[0]:
+        raise InputError("the clients have no column to learn from")
+    if (size := Network(layers).size) > MAX_WEIGHTS:
+        raise InputError(f"the model has {size:,} weights, and the limit is {MAX_WEIGHTS:,}")
+    return layers
+
+
+def _start(parameters: GradientParameters, agreement: Agreement) -> np.ndarray | float:
+    """The margins that give each class its share of all clients' rows."""
+    if not agreement.classes or agreement.balanced or parameters.model == "svm":
+        return 0.0
+    logs = np.log(np.maximum(np.divide(agreement.class_totals, agreement.total_weight), 1e-6))
+    return logs[1] - logs[0] if agreement.objective == "binary" else logs - logs.mean()

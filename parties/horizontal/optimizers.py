@@ -1,0 +1,58 @@
+"""Optimisers. A step changes the weights in place, and uses the gradient as scratch space."""
+
+from typing import Protocol
+
+import numpy as np
+
+from parties.horizontal.parameters import GradientParameters
+
+
+class Optimizer(Protocol):
+    state: list[np.ndarray]  # all that a checkpoint needs
+
+    def step(self, weights: np.ndarray, gradient: np.ndarray, rate: float) -> None: ...
+
+
+class SGD:
+    """v = momentum v + g, then w -= rate v. A gradient longer than `max_norm` is cut to that."""
+
+    def __init__(
+        self, like: np.ndarray, momentum: float = 0.0, max_norm: float | None = None
+    ) -> None:
+        self._momentum, self._max_norm = momentum, max_norm
+        self.state = [np.zeros_like(like)] if momentum else []
+
+    def step(self, weights: np.ndarray, gradient: np.ndarray, rate: float) -> None:
+        if self._max_norm and (norm := float(np.linalg.norm(gradient))) > self._max_norm:
+            gradient *= self._max_norm / norm
+        for velocity in self.state:
+            velocity *= self._momentum
+            velocity += gradient
+            gradient[:] = velocity
+        gradient *= rate
+        weights -= gradient
+
+
+class Adam:
+    """Kingma and Ba (2015), with their constants."""
+
+    def __init__(self, like: np.ndarray) -> None:
+        self.state = [np.zeros_like(like), np.zeros_like(like), np.zeros(1)]
+
+    def step(self, weights: np.ndarray, gradient: np.ndarray, rate: float) -> None:
+        mean, square, count = self.state
+        count += 1
+        mean += 0.1 * (gradient - mean)
+        square += 0.001 * (gradient**2 - square)
+        spread = np.sqrt(square / (1 - 0.999 ** count.item())) + 1e-8
+        weights -= rate / (1 - 0.9 ** count.item()) * mean / spread
+
+
+def new_optimizer(parameters: GradientParameters, like: np.ndarray) -> Optimizer:
+    if parameters.optimizer == "adam":
+        return Adam(like)
+    # With no learning rate chosen, an outlier or many correlated columns must not blow a step up.
+    return SGD(like, parameters.momentum, None if parameters.learning_rate else MAX_NORM)
+
+
+MAX_NORM = 1.0

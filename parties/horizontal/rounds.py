@@ -1,0 +1,88 @@
+"""What the server and the clients must both know about a round, and what both keep of a run."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from parties.algorithm import Summary
+from parties.horizontal.attacks import ATTACKS
+from parties.horizontal.inputs import input_names
+from parties.horizontal.learner import Learner
+from parties.horizontal.models import Network
+from parties.horizontal.parameters import GradientParameters
+from parties.horizontal.tallies import Tallies
+from protocol.aggregation.layouts import Words
+
+# Values within 2 million, in steps of 2e-10. An average client's update counts once.
+FRACTION_BITS = 32
+
+
+def round_tallies(learner: Learner) -> Tallies:
+    return Tallies(learner.target, ("train", "validation"), learner.agreement.label_deviation)
+
+
+def final_tallies(learner: Learner) -> Tallies:
+    attacks = tuple(ATTACKS) if learner.parameters.evaluate_attacks else ()
+    parts = ("train", "validation", *attacks)
+    return Tallies(learner.target, parts, learner.agreement.label_deviation)
+
+
+def round_layout(learner: Learner) -> Words:
+    """The weighted update, then the tallies, which start with the training rows' weight."""
+    return Words(len(learner.initial) + round_tallies(learner).size, FRACTION_BITS)
+
+
+def final_layout(learner: Learner) -> Words:
+    return Words(final_tallies(learner).size, FRACTION_BITS)
+
+
+def fewest_clients(parameters: GradientParameters) -> int:
+    return 1 if parameters.insecure_plain_sums else parameters.min_clients
+
+
+def sample_size(parameters: GradientParameters, clients: int) -> int:
+    return max(round(parameters.client_fraction * clients), fewest_clients(parameters))
+
+
+def threshold(parameters: GradientParameters, invited: int) -> int:
+    """How many of the invited clients must finish a sum."""
+    return 1 if parameters.insecure_plain_sums else max(invited // 2 + 1, parameters.min_clients)
+
+
+def queue(parameters: GradientParameters, members: Sequence[str], round: int) -> list[str]:
+    """The order in which clients are called on in this round."""
+    order = np.random.default_rng([parameters.seed, round]).permutation(len(members))
+    return [members[i] for i in order]
+
+
+def summarise(learner: Learner, weights: np.ndarray, history: list[dict[str, float]]) -> Summary:
+    agreement = learner.agreement
+    summary = Summary(unit="round", history=history)
+    summary.facts = {"clients": agreement.clients, "rows": agreement.rows, "weights": len(weights)}
+    if len(learner.layers) == 2 and len(agreement.encoding.shape) < 2:
+        _add_coefficients(summary, learner, weights)
+    return summary
+
+
+def _add_coefficients(summary: Summary, learner: Learner, weights: np.ndarray) -> None:
+    """A linear model's coefficients, in the units of the user's columns and label."""
+    agreement, target = learner.agreement, learner.target
+    standardised = learner.parameters.scaling == "standard"
+    (matrix,), (bias,) = Network(learner.layers).layers(weights * agreement.label_deviation)
+    bias += agreement.label_mean
+    names: list[str] = []
+    for feature in agreement.encoding.features:
+        own = matrix[len(names) :][: len(input_names(feature))]
+        names += input_names(feature)
+        if feature.kind == "category":
+            summary.importance[feature.name] = float(own.std(axis=0).mean()) if len(own) else 0.0
+            continue
+        if standardised:
+            own[0] /= feature.deviation
+            bias -= own[0] * feature.mean
+        summary.importance[feature.name] = float(np.abs(own[0]).mean() * feature.deviation)
+    heads = [f"coefficient_{c}" for c in target.classes] if target.width > 1 else ["coefficient"]
+    summary.tables["coefficients"] = [
+        {"input": name, **dict(zip(heads, row.tolist(), strict=True))}
+        for name, row in zip(["intercept", *names], [bias, *matrix], strict=True)
+    ]

@@ -1,0 +1,160 @@
+"""The server: it holds the shared model and no rows, and sees only sums over clients."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from parties.algorithm import Trained
+from parties.context import Context
+from parties.horizontal import rounds
+from parties.horizontal.agreement import lead_agreement
+from parties.horizontal.learner import Learner
+from parties.horizontal.parameters import GradientParameters
+from parties.horizontal.strategies import Strategy
+from protocol.aggregation.server import Collector, Sum
+from protocol.errors import PeerError, ProtocolError, VflError
+from protocol.messages.horizontal import FinalModel, MetricsRequest, RoundRequest
+from protocol.messages.resume import ResumeAt
+
+# Metrics of the weights after a round, from rows that only a simulation has at the server.
+Watcher = Callable[[Learner, np.ndarray, bool], dict[str, float]]
+
+
+class ServerCheckpoint(msgspec.Struct):
+    weights: bytes
+    state: list[bytes]
+    history: list[dict[str, float]]
+    attendance: list[int]  # the clients in each round's sum
+
+
+def train_server(
+    table: None,
+    parameters: GradientParameters,
+    context: Context,
+    *,
+    strategy_class: type[Strategy],
+    model: Any = None,
+    watcher: Watcher | None = None,
+) -> Trained:
+    progress = context.progress
+    collector = Collector(context.peers("client"), parameters.insecure_plain_sums)
+    with progress.phase("agreement"):
+        fewest = rounds.fewest_clients(parameters)
+        agreement, members = lead_agreement(parameters, context, collector, fewest)
+    learner = Learner(parameters, agreement, model)
+    strategy = strategy_class(learner)
+    roll = Roll(parameters, context, collector, members)
+
+    # The server's checkpoint alone decides where to resume. Waiting for one that every client
+    # shares would throw away all the rounds since some client dropped out.
+    weights, history, attendance = learner.initial, [], []
+    if done := max(context.checkpoints.steps(), default=0):
+        saved = context.checkpoints.load(done, ServerCheckpoint)
+        weights = np.frombuffer(saved.weights, weights.dtype)
+        history, attendance = saved.history, saved.attendance
+        for array, data in zip(strategy.state, saved.state, strict=True):
+            array[:] = np.frombuffer(data, array.dtype)
+    collector.announce(ResumeAt(done))
+    for client in context.peers("client"):
+        client.essential = False
+
+    layout, tallies = rounds.round_layout(learner), rounds.round_tallies(learner)
+    progress.step("round", done, parameters.rounds, {})
+    for round in range(done, parameters.rounds):
+        with progress.phase("rounds"):
+            request = RoundRequest(round, weights.tobytes())
+            invited = roll.invite(round)
+            total = collector.sum(
+                request, layout, invited, roll.threshold, parameters.round_deadline
+            )
+            roll.review(total)
+            if total.values is not None:
+                update, tally = np.split(total.values, [len(weights)])
+                if tally[0] <= 0:
+                    raise ProtocolError("a client sent a weight that cannot be", "clients")
+                weights = strategy.apply(weights, update / tally[0], round)
+                if history:  # clients measure the weights that they are sent: the last round's
+                    history[-1] = tallies.read(tally) | history[-1]
+            last = round + 1 == parameters.rounds
+            history.append(watcher(learner, weights, last) if watcher else {})
+            attendance.append(len(total.included))
+        with progress.phase("checkpoints"):
+            state = [array.tobytes() for array in strategy.state]
+            checkpoint = ServerCheckpoint(weights.tobytes(), state, history, attendance)
+            context.checkpoints.save(round + 1, checkpoint)
+        if round > done:
+            progress.step("round", round, parameters.rounds, history[-2])
+    if not any(attendance):
+        raise VflError(f"no round had the {roll.threshold} clients that a sum needs: {roll.faults}")
+
+    with progress.phase("evaluation"):
+        invited = [name for name in collector.ready(wait=True) if name in members]
+        needed = rounds.threshold(parameters, len(invited))
+        request_metrics = MetricsRequest(weights.tobytes())
+        total = collector.sum(request_metrics, rounds.final_layout(learner), invited, needed)
+        if total.values is not None:
+            history[-1] = rounds.final_tallies(learner).read(total.values) | history[-1]
+    progress.step("round", parameters.rounds, parameters.rounds, history[-1])
+    collector.announce(FinalModel(weights.tobytes(), history))
+    roll.report(total)
+
+    summary = rounds.summarise(learner, weights, history)
+    summary.tables["rounds"] = [
+        {"round": number, "clients": clients, **metrics}
+        for number, (clients, metrics) in enumerate(zip(attendance, history, strict=True), 1)
+    ]
+    if collector.lost:
+        summary.facts["lost clients"] = ", ".join(n for n in members if n not in collector.clients)
+    return Trained(learner.share(weights), summary)
+
+
+class Roll:
+    """Whom to invite to a round, and what to tell the user about those who did not finish it."""
+
+    def __init__(
+        self,
+        parameters: GradientParameters,
+        context: Context,
+        collector: Collector,
+        members: list[str],
+    ) -> None:
+        self._parameters, self._collector, self._members = parameters, collector, members
+        self._warn = context.progress.warn
+        self._size = rounds.sample_size(parameters, len(members))
+        self._told: dict[str, None] = {}
+        self.threshold = rounds.threshold(parameters, self._size)
+
+    @property
+    def faults(self) -> str:
+        return "; ".join(list(self._told)[:5])
+
+    def invite(self, round: int) -> list[str]:
+        ready = set(self._collector.ready()).intersection(self._members)
+        if len(ready) < self.threshold:
+            ready = set(self._collector.ready(wait=True)).intersection(self._members)
+        queue = rounds.queue(self._parameters, self._members, round)
+        return [name for name in queue if name in ready][: self._size]
+
+    def review(self, total: Sum) -> None:
+        """Stop the run if too few clients are left for any further sum."""
+        gone = [name for name in self._members if name not in self._collector.clients]
+        if len(self._members) - len(gone) < self.threshold:
+            raise PeerError(
+                f"{'; '.join(map(str, self._collector.lost))}. That leaves fewer than the "
+                f"{self.threshold} clients that a sum needs; --resume continues the run",
+                gone[-1],
+            )
+        self.report(total)
+
+    def report(self, total: Sum) -> None:
+        """Warn of each fault once."""
+        faults = [f"{error}, so it is left out" for error in self._collector.lost]
+        faults += [f"{excuse}, and was left out of a round" for excuse in total.excuses()]
+        if total.values is None:
+            faults.append("too few clients finished a sum, so the model stayed as it was")
+        for fault in faults:
+            if fault not in self._told:
+                self._told[fault] = None
+                self._warn(fault)

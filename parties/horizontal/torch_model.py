@@ -1,0 +1,99 @@
+"""Any torch module as a model. Only a user who passes a module imports this."""
+
+import copy
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from parties.horizontal.models import HorizontalModel, Slopes
+from protocol.errors import InputError
+
+# torch has one random state, and simulated clients share the process.
+_TURN = threading.Lock()
+
+
+class TorchModel(HorizontalModel):
+    """The weights are the module's trainable parameters, then the rest of its state."""
+
+    def __init__(self, module: torch.nn.Module, outputs: int) -> None:
+        self._module = copy.deepcopy(module).cpu()
+        self._outputs = outputs
+        self._rng = np.random.default_rng(0)
+        self._trained, self._others = _tensors(self._module)
+        if not self._trained:
+            raise InputError("the torch module has no parameter to train")
+        self.buffers = sum(tensor.numel() for tensor in self._others)
+
+    def initial_weights(self, rng: np.random.Generator) -> np.ndarray:
+        tensors = self._trained + self._others
+        # An integer buffer needs the 53 bits of a float64.
+        single = all(tensor.dtype == torch.float32 for tensor in tensors)
+        return _flat(tensors).astype(np.float32 if single else np.float64)
+
+    def seed(self, rng: np.random.Generator) -> None:
+        self._rng = rng
+
+    def margins(self, weights: np.ndarray, x: np.ndarray) -> np.ndarray:
+        with self._running(weights, training=False), torch.no_grad():
+            return self._forward(self._tensor(x)).numpy()
+
+    def gradient(self, weights: np.ndarray, x: np.ndarray, slopes: Slopes) -> np.ndarray:
+        with self._running(weights, training=True):
+            gradients = self._backward(self._tensor(x), slopes, self._trained)
+        if self.buffers:
+            weights[-self.buffers :] = _flat(_tensors(self._module)[1])
+        return _flat(gradients).astype(weights.dtype, copy=False)
+
+    def input_gradient(self, weights: np.ndarray, x: np.ndarray, slopes: Slopes) -> np.ndarray:
+        inputs = self._tensor(x).requires_grad_()
+        with self._running(weights, training=False):
+            return self._backward(inputs, slopes, [inputs])[0].numpy()
+
+    @contextmanager
+    def _running(self, weights: np.ndarray, training: bool) -> Iterator[None]:
+        load_weights(self._module, weights)
+        self._module.train(training)
+        with _TURN, torch.random.fork_rng(devices=[]):
+            if training:
+                torch.default_generator.manual_seed(int(self._rng.integers(2**63)))
+            yield
+
+    def _tensor(self, x: np.ndarray) -> torch.Tensor:
+        return torch.tensor(x, dtype=self._trained[0].dtype)
+
+    def _forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        margins = self._module(inputs).reshape(len(inputs), -1)
+        if (margins.shape[1], self._outputs) == (2, 1):
+            return margins[:, 1:] - margins[:, :1]  # a logit for each of two classes
+        return margins
+
+    def _backward(
+        self, inputs: torch.Tensor, slopes: Slopes, by: list[torch.Tensor]
+    ) -> list[torch.Tensor]:
+        margins = self._forward(inputs)
+        outer = torch.as_tensor(slopes(margins.detach().numpy()), dtype=margins.dtype)
+        return list(torch.autograd.grad(margins, by, outer, materialize_grads=True))
+
+
+def load_weights(module: torch.nn.Module, weights: np.ndarray) -> None:
+    """Copy the weights into the module. Each tensor keeps its type: integers are rounded."""
+    trained, others = _tensors(module)
+    start = 0
+    with torch.no_grad():
+        for tensor in trained + others:
+            values = torch.tensor(weights[start : start + tensor.numel()]).view(tensor.shape)
+            tensor.copy_(values if tensor.is_floating_point() else values.round())
+            start += tensor.numel()
+
+
+def _tensors(module: torch.nn.Module) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+    parameters: list[torch.Tensor] = list(module.parameters())
+    frozen = [tensor for tensor in parameters if not tensor.requires_grad]
+    return [t for t in parameters if t.requires_grad], [*frozen, *module.buffers()]
+
+
+def _flat(tensors: list[torch.Tensor]) -> np.ndarray:
+    return np.concatenate([tensor.detach().numpy().ravel() for tensor in tensors])

@@ -1,0 +1,103 @@
+"""The messages of horizontal learning. Each request is answered by a secure sum."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from protocol.messages.aggregation import MAX_CLIENTS
+from protocol.messages.base import Count, Message
+
+Number = Annotated[float, Meta(ge=-1e300, le=1e300)]
+Positive = Annotated[float, Meta(gt=0, le=1e300)]
+ColumnKind = Literal["number", "date", "category"]
+Objective = Literal["binary", "multiclass", "regression", "pseudo-huber", "poisson", "tweedie"]
+History = list[dict[Annotated[str, Meta(pattern=r"^[a-z0-9_]{1,40}\Z")], Number]]
+
+
+class Feature(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A column as all clients encode it."""
+
+    name: str
+    kind: ColumnKind
+    categories: tuple[str, ...] = ()
+    mean: Number = 0.0
+    deviation: Positive = 1.0
+    gaps: bool = False
+
+
+class Encoding(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """`shape` is that of one row of an array, and empty for a table."""
+
+    features: tuple[Feature, ...]
+    shape: tuple[Count, ...] = ()
+
+
+class ColumnsHeld(Message, frozen=True):
+    """The sender's column names and kinds, which of them are empty, and its label settings."""
+
+    kinds: dict[str, ColumnKind | None]  # None for a column with nothing but gaps
+    shape: tuple[Count, ...]
+    label: str
+    positive_label: str | None
+    balanced: bool
+
+
+class NoRows(Message, frozen=True):
+    """The sender has no rows to train on."""
+
+
+class MomentsRequest(Message, frozen=True):
+    """The sender asks for row counts, and for sums and squares of these columns and the label."""
+
+    columns: list[str]
+
+
+class NamesRequest(Message, frozen=True):
+    """The sender asks for these columns' common categories, and perhaps the label's classes."""
+
+    columns: list[str]
+    classes: bool
+    buckets: Count
+
+
+class ClassTotalsRequest(Message, frozen=True):
+    """The label's classes. The sender asks for the total weight of each."""
+
+    classes: tuple[str, ...]
+
+
+class Agreement(Message, frozen=True):
+    """What holds for all clients' rows together: counts, classes, categories, means, deviations."""
+
+    encoding: Encoding
+    objective: Objective
+    label: str
+    classes: tuple[str, ...]
+    class_totals: tuple[Annotated[float, Meta(ge=0, le=1e300)], ...]
+    balanced: bool
+    label_mean: Number
+    label_deviation: Positive
+    clients: Annotated[int, Meta(ge=1, le=MAX_CLIENTS)]
+    rows: Annotated[int, Meta(ge=1, lt=2**53)]
+    total_weight: Positive
+
+
+class RoundRequest(Message, frozen=True):
+    """The shared model so far. The sender asks for an update to it, and for its errors."""
+
+    round: Count
+    weights: bytes
+
+
+class MetricsRequest(Message, frozen=True):
+    """The finished model. The sender asks for its errors."""
+
+    weights: bytes
+
+
+class FinalModel(Message, frozen=True):
+    """The finished model, and its metrics over all clients in each round."""
+
+    weights: bytes
+    history: History
