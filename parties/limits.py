@@ -5,6 +5,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
+from protocol.errors import LimitError
+
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     min_overlap: Annotated[int, Meta(ge=1, description="Fewest shared ids to train on.")] = 1
@@ -32,3 +34,11 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         dict[str, str],
         Meta(description="For a column, the reason that explanations may show for it."),
     ] = {}
+
+    def check_key(self, bits: int) -> None:
+        if bits < self.min_key_bits:
+            raise LimitError(
+                f"the job's key has {bits} bits, and this party's min_key_bits is "
+                f"{self.min_key_bits}",
+                "min_key_bits",
+            )

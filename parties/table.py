@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
+
+from protocol.errors import InputError
 
 Kind = Literal["number", "date", "category"]
 
@@ -67,7 +70,17 @@ class Table:
         return len(self.ids)
 
     def column(self, name: str) -> Column:
-        return next(column for column in self.columns if column.name == name)
+        return self._by_name[name]
+
+    def labelled(self) -> Labels:
+        """The labels, for a role that cannot do without them."""
+        if self.labels is None:
+            raise InputError("this party needs a label column: pass --label")
+        return self.labels
+
+    @cached_property
+    def _by_name(self) -> dict[str, Column]:
+        return {column.name: column for column in self.columns}
 
     def take(self, rows: np.ndarray) -> "Table":
         """The given rows (positions or a mask), in that order."""

@@ -19,6 +19,8 @@ def core_count() -> int:
 class Workers:
     """A party's threads. A Dask cluster offers the same methods."""
 
+    machines = 1  # separate memories, each of which should get blocks of its own
+
     def __init__(self, threads: int | None = None, alarm: Alarm | None = None) -> None:
         self.count = threads or core_count()
         self._alarm = alarm or Alarm()
@@ -32,14 +34,15 @@ class Workers:
 
         return self._pool.submit(call)
 
-    def result(self, future: Future[T]) -> T:
-        """Wait for a call, unless the party's alarm rings first."""
-        while True:
+    def wait(self, future: Future[Any]) -> None:
+        """Wait for a call to end, unless the party's alarm rings first. Its result stays put."""
+        self._alarm.check()
+        while not self._ends_within(future, 0.2):
             self._alarm.check()
-            try:
-                return future.result(timeout=0.2)
-            except TimeoutError:
-                continue
+
+    def result(self, future: Future[T]) -> T:
+        self.wait(future)
+        return future.result()
 
     def map(self, function: Callable[..., T], calls: Iterable[tuple]) -> Iterator[T]:
         """The result for each tuple of arguments, in order, with only a few calls under way."""
@@ -53,3 +56,10 @@ class Workers:
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
+
+    def _ends_within(self, future: Future[Any], seconds: float) -> bool:
+        try:
+            future.exception(seconds)
+        except TimeoutError:
+            return False
+        return True

@@ -9,7 +9,7 @@ from protocol.errors import InputError
 
 Fraction = Annotated[float, Meta(gt=0, le=1)]
 Amount = Annotated[float, Meta(ge=0, le=1e300)]
-Metric = Literal["auc", "ks", "logloss", "accuracy", "f1", "rmse", "mae", "deviance"]
+Metric = Literal["auc", "ks", "logloss", "accuracy", "f1", "rmse", "mae"]
 
 
 class TreeParameters(PaillierParameters, frozen=True, kw_only=True):

@@ -1,0 +1,198 @@
+"""The active party's part in training trees. It has the labels and the key, and leads.
+
+align the ids, and agree where to resume
+for each fold, and then for the final model:
+    for each round:
+        encrypt the gradients for the partners       (not in the first `local_trees`)
+        grow a tree on everyone's histograms         (see `grower` and `federation`)
+        have everyone save a checkpoint
+tell each partner which of its splits to keep
+"""
+
+from collections.abc import Sequence
+from contextlib import closing
+
+import msgspec
+import numpy as np
+
+from parties.algorithm import Trained
+from parties.alignment import align_active
+from parties.boosting import routing
+from parties.boosting.fitting import Fit, Fitter, classes_together
+from parties.boosting.own_columns import with_features
+from parties.boosting.parameters import BoostParameters, CartParameters
+from parties.boosting.partners import Partner, meet_partners, send_statistics
+from parties.boosting.statistics import WIDE_BITS, Statistics
+from parties.boosting.summary import Fold, summarise, validate
+from parties.boosting.trees import ActiveShare, Forest
+from parties.context import Context, Progress
+from parties.holdout import fold_numbers, held_out_rows
+from parties.labels import Target
+from parties.resume import lead_resume
+from parties.table import Table
+from protocol.errors import InputError
+from protocol.messages.boosting import KeptSplits, RoundDone, RoundSaved
+from protocol.paillier.keys import generate_key
+from protocol.paillier.stock import Stock
+
+Parameters = BoostParameters | CartParameters
+
+
+class State(msgspec.Struct):
+    """The checkpoint. It holds no key: a resumed run makes a new one."""
+
+    step: int = 0
+    folds: list[Fold] = []
+    fit: Fit | None = None
+
+
+def train(
+    table: Table, parameters: Parameters, context: Context, earlier: ActiveShare | None = None
+) -> Trained:
+    context.limits.check_key(parameters.key_bits)
+    _check_settings(table, parameters, earlier)
+    whole, features = with_features(table, earlier.features if earlier else [])
+    rows = align_active(whole, context)
+    table = whole.take(rows)
+    training = ~held_out_rows(table, parameters.validation_fraction, parameters.seed)
+    target = earlier.target if earlier else _target(whole, table, training, parameters)
+    context.progress.note(target.describe())
+    step = lead_resume(context)
+    state = context.checkpoints.load(step, State) if step else State()
+
+    with closing(_Leader(state, table, target, parameters, context)) as leader:
+        while len(state.folds) < parameters.folds:
+            folds = fold_numbers(table, parameters.folds, parameters.seed)
+            fitter, fit = leader.fit(folds != len(state.folds), parameters)
+            state.folds.append(validate(fitter, fit, _alone(table, target, fitter, parameters)))
+            state.fit = None
+        parameters = _after_folds(parameters, state.folds)
+        fitter, fit = leader.fit(training, parameters, earlier.forest if earlier else None)
+    for channel in context.peers("passive"):
+        channel.send(KeptSplits(fit.forest.renumber(channel.peer)))
+
+    with context.progress.phase("local models"):
+        if not training.all():
+            state.folds.append(validate(fitter, fit, _alone(table, target, fitter, parameters)))
+        local = earlier.local if earlier else None
+        if parameters.unmatched == "local":
+            local = _local_model(whole, target, parameters, local)
+    share = ActiveShare(target, features, _without_unused_rules(fit.forest), local)
+    partners = [channel.peer for channel in context.peers("passive")]
+    return Trained(share, summarise(share, fit, state.folds, whole, rows, partners))
+
+
+class _Leader:
+    """Leads the partners through one fit after another, under one key."""
+
+    def __init__(
+        self, state: State, table: Table, target: Target, parameters: Parameters, context: Context
+    ) -> None:
+        self._state, self._table, self._target, self._context = state, table, target, context
+        self._channels = context.peers("passive")
+        uploads = float(1 + parameters.folds)
+        if isinstance(parameters, BoostParameters):
+            groups = -(-target.width // classes_together(parameters, target.width, WIDE_BITS))
+            uploads *= groups * parameters.trees * parameters.subsample
+        with context.progress.phase("keys"):
+            key = generate_key(parameters.key_bits)
+            self._stock = Stock(key, int(uploads * len(table)), context.workers)
+
+    def fit(
+        self, training: np.ndarray, parameters: Parameters, earlier: Forest | None = None
+    ) -> tuple[Fitter, Fit]:
+        """Start a fit, or go on with the checkpoint's, and take it to its end."""
+        state, context, progress = self._state, self._context, self._context.progress
+        fitter = Fitter(self._table, self._target, training, parameters, progress)
+        if state.fit is None:
+            margins = routing.margins(earlier, self._table, self._channels) if earlier else None
+            state.fit = fitter.start(earlier, margins)
+        partners: list[Partner] = []
+
+        def share(statistics: Statistics, more: bool) -> Sequence[Partner]:
+            if not partners:
+                partners.extend(
+                    meet_partners(self._channels, self._stock, training, context.workers)
+                )
+            with progress.phase("encryption"):
+                send_statistics(partners, self._stock, statistics)
+            if more:
+                self._stock.prepare(int(statistics.sampled.sum()))
+            return partners
+
+        rounds = parameters.trees if isinstance(parameters, BoostParameters) else 1
+        fits_left = 1 + parameters.folds - len(state.folds)
+        total = state.step - len(state.fit.history) + rounds * fits_left
+        progress.step("tree", state.step, total, {})
+        for metrics in fitter.rounds(state.fit, share):
+            state.step += 1
+            with progress.phase("checkpoints"):
+                for channel in self._channels:
+                    channel.send(RoundDone(state.step, total))
+                context.checkpoints.save(state.step, state)
+                for channel in self._channels:
+                    channel.receive(RoundSaved)
+            progress.step("tree", state.step, total, metrics)
+        return fitter, state.fit
+
+    def close(self) -> None:
+        self._stock.close()
+
+
+def _check_settings(table: Table, parameters: Parameters, earlier: ActiveShare | None) -> None:
+    validates = parameters.validation_fraction or parameters.folds or table.held_out is not None
+    if isinstance(parameters, CartParameters):
+        if table.monotone:
+            raise InputError("monotone constraints are for secureboost, not for cart")
+    elif parameters.early_stopping_rounds and not validates:
+        raise InputError("early stopping needs --validation-fraction, a validation file or --folds")
+    if table.split_by is not None and not (parameters.validation_fraction or parameters.folds):
+        raise InputError("--split-by needs --validation-fraction or --folds")
+    if parameters.folds and (table.held_out is not None or earlier):
+        raise InputError("--folds goes with neither a validation file nor an earlier model")
+    if earlier and parameters.objective not in (None, earlier.target.objective):
+        raise InputError(f"the earlier model's objective is {earlier.target.objective}")
+
+
+def _target(whole: Table, matched: Table, training: np.ndarray, parameters: Parameters) -> Target:
+    """The kind of label shows best in the whole file, but the training rows must bear it out."""
+    widest = Target.infer(whole.labelled(), parameters.objective)
+    Target.infer(matched.labelled().take(training), widest.objective)
+    if parameters.unmatched == "local":
+        return widest
+    return Target.infer(matched.labelled(), widest.objective)
+
+
+def _after_folds(parameters: Parameters, folds: list[Fold]) -> Parameters:
+    """The final model has no rows to stop on, so it takes the folds' mean number of rounds."""
+    if folds and isinstance(parameters, BoostParameters):
+        rounds = round(sum(fold.rounds for fold in folds) / len(folds))
+        return msgspec.structs.replace(parameters, trees=rounds)
+    return parameters
+
+
+def _fit_locally(fitter: Fitter, fit: Fit) -> Fit:
+    for _ in fitter.rounds(fit):
+        pass
+    return fit
+
+
+def _alone(table: Table, target: Target, like: Fitter, parameters: Parameters) -> np.ndarray:
+    """Every row's outputs from the same training without the partners, for comparison."""
+    fitter = Fitter(table, target, like.training, parameters, Progress())
+    return fitter.outputs(_fit_locally(fitter, fitter.start()))
+
+
+def _local_model(
+    whole: Table, target: Target, parameters: Parameters, earlier: Forest | None
+) -> Forest:
+    """A model of this party's columns alone, from all its rows, matched or not."""
+    training = ~held_out_rows(whole, parameters.validation_fraction, parameters.seed)
+    fitter = Fitter(whole, target, training, parameters, Progress())
+    fit = fitter.start(earlier, routing.margins(earlier, whole) if earlier else None)
+    return _without_unused_rules(_fit_locally(fitter, fit).forest)
+
+
+def _without_unused_rules(forest: Forest) -> Forest:
+    forest.rules = [forest.rules[record] for record in forest.renumber(None)]
+    return forest

@@ -1,0 +1,41 @@
+"""Per-row statistics, such as gradients and hessians, in fixed point.
+
+Sums of integers are exact, so a tree depends on neither encryption, threads nor the rows' order.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from protocol.errors import InputError
+
+WIDE_BITS = 62  # for statistics of any spread
+
+
+def narrow_bits(rows: int) -> int:
+    """A width that gives a statistic of average size the precision of a float32."""
+    return min(25 + rows.bit_length(), WIDE_BITS)
+
+
+def steps_for(magnitudes: np.ndarray, bits: int) -> np.ndarray:
+    """For each sum of absolute values, the power of two that makes it a quarter of 2^bits at most.
+
+    Then no sum over any rows can leave a signed slot of that width, rounding included.
+    """
+    if not np.isfinite(magnitudes).all():
+        raise InputError("the gradients overflowed: lower the learning rate or scale the label")
+    return np.ldexp(1.0, np.maximum(np.frexp(magnitudes)[1] - (bits - 2), -1000))
+
+
+@dataclass(frozen=True)
+class Statistics:
+    values: np.ndarray  # int64 (rows, slots); zero in rows that are not sampled
+    steps: np.ndarray  # what 1 stands for in each slot; partners never learn it
+    bits: int
+    sampled: np.ndarray  # the rows that count
+
+    @classmethod
+    def of(cls, values: np.ndarray, sampled: np.ndarray, bits: int) -> "Statistics":
+        values = np.where(sampled[:, None], values, 0.0)
+        steps = steps_for(np.abs(values).sum(axis=0), bits)
+        return cls(np.rint(values / steps).astype(np.int64), steps, bits, sampled)
