@@ -1,1 +1,66 @@
-"""Federated learning for organisations that may not pool their data."""
+"""Federated learning for organisations that may not pool their data.
+
+The names in `__all__` are the public interface, and everything else is internal. They load on
+first use, so that the command line and each party import only what they need.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from vfl.siblings import claim_siblings
+
+claim_siblings()
+
+if TYPE_CHECKING:
+    from parties.horizontal.models import HorizontalModel
+    from protocol.errors import (
+        InputError,
+        LimitError,
+        MismatchError,
+        PeerError,
+        ProtocolError,
+        VflError,
+    )
+    from vfl.api import Cart, FedAvg, FedProx, FedRobust, FedSGD, HeteroLogistic, SecureBoost, load
+    from vfl.party import run_party
+    from vfl.simulation import partition, simulate
+
+__all__ = [
+    "Cart",
+    "FedAvg",
+    "FedProx",
+    "FedRobust",
+    "FedSGD",
+    "HeteroLogistic",
+    "HorizontalModel",
+    "InputError",
+    "LimitError",
+    "MismatchError",
+    "PeerError",
+    "ProtocolError",
+    "SecureBoost",
+    "VflError",
+    "load",
+    "partition",
+    "run_party",
+    "simulate",
+]
+_HOMES = {
+    "HorizontalModel": "parties.horizontal.models",
+    "partition": "vfl.simulation",
+    "run_party": "vfl.party",
+    "simulate": "vfl.simulation",
+    **{name: "protocol.errors" for name in __all__ if name.endswith("Error")},
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("vfl")
+    if name not in __all__:
+        raise AttributeError(f"module 'vfl' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES.get(name, "vfl.api")), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,22 @@
+"""The `vfl` command. Each module here adds its commands to `app`, and imports little up front."""
+
+import importlib
+import pkgutil
+import signal
+import sys
+
+from vfl.cli.app import app, report_failure
+from vfl.failures import wants_traceback
+
+
+def main() -> None:
+    for module in pkgutil.iter_modules(__path__):
+        importlib.import_module(f"{__name__}.{module.name}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="vfl")
+    except Exception as error:
+        if wants_traceback():
+            raise
+        report_failure(error)
+        sys.exit(1)

@@ -1,0 +1,88 @@
+"""The typer application, its help and its one way to report a failure."""
+
+import sys
+from collections import defaultdict
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand, TyperGroup
+
+from vfl.failures import explain_failure
+
+_ORDER = ("demo", "train", "predict", "explain", "report", "export", "identity", "check", "party")
+_reported: list[BaseException] = []
+
+
+class _Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return [*(c for c in _ORDER if c in self.commands), *sorted({*self.commands} - {*_ORDER})]
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt as error:
+            report_failure(error)
+            raise typer.Exit(130) from None
+
+
+class Sectioned(TyperCommand):
+    """Lists a command's options under headings."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections = defaultdict(list)
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                plain = "Arguments" if parameter.param_type_name == "argument" else "Options"
+                sections[getattr(parameter, "rich_help_panel", None) or plain].append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
+
+
+class _App(typer.Typer):
+    def command(self, *arguments: Any, **options: Any) -> Any:
+        return super().command(*arguments, **{"cls": Sectioned, **options})
+
+
+app = _App(
+    cls=_Commands,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def report_failure(error: BaseException) -> None:
+    """Print it once, though a party reports early, before it has told its peers."""
+    if not _reported:
+        _reported.append(error)
+        print(f"error: {explain_failure(error)}", file=sys.stderr, flush=True)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"vfl {version('vfl')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _vfl(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    """Federated learning for organisations that may not pool their data.
+
+    \b
+    On one machine, with each party in its own process:
+      vfl demo
+      vfl train --active bank.csv --passive telco.csv --id id --label y --out run
+      vfl predict run --active bank_new.csv --passive telco_new.csv --out scores.csv
+
+    Across organisations, each runs `vfl identity` once, then `vfl party` with a shared job file.
+    """

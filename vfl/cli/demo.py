@@ -1,0 +1,57 @@
+"""`vfl demo`."""
+
+import shlex
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from protocol.errors import InputError
+from vfl.cli.app import app
+from vfl.display import Display
+
+_PARAMETERS = {"trees": 6, "depth": 3, "validation_fraction": 0.3}
+
+
+@app.command()
+def demo(
+    out: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="A new folder to keep tables and run in.")
+    ] = None,
+) -> None:
+    """Show what a telco's data adds to a bank's model, on synthetic tables."""
+    if out is None:
+        with tempfile.TemporaryDirectory(prefix="vfl-demo-") as scratch:
+            _train(Path(scratch))
+        print("`vfl demo --out demo` keeps the tables and the model to try other commands on.")
+        return
+    if out.exists() and any(out.iterdir()):
+        raise InputError(f"{out} is not empty; choose a new folder")
+    out.mkdir(parents=True, exist_ok=True)
+    _train(out)
+    run, bank, telco = (shlex.quote(str(out / name)) for name in ("run", "bank.csv", "telco.csv"))
+    print(f"Next:\n  vfl predict {run} --active {bank} --passive {telco}\n  vfl report {run}")
+
+
+def _train(folder: Path) -> None:
+    import numpy as np
+
+    from parties.metrics import auc
+    from vfl.demo import write_tables
+    from vfl.local import launcher
+    from vfl.local.plan import Party, Private
+
+    bank, telco = write_tables(folder)
+    parties = [Party("bank", "active", bank), Party("telco", "passive", telco)]
+    with Display() as progress:
+        progress.note("A bank and a telco train on encrypted gradients, each in its own process.")
+        private = Private({"label": "default"})
+        run = launcher.train("secureboost", _PARAMETERS, parties, private, folder / "run", progress)
+    held_out = run.summary().validation
+    if held_out is None or held_out.alone is None:
+        raise RuntimeError("the run has no validation scores")
+    labels = np.array(held_out.labels)
+    print(f"AUC for default on {len(labels):,} held-out customers")
+    print(f"  bank alone:      {auc(labels, np.array(held_out.alone)):.3f}")
+    print(f"  bank and telco:  {auc(labels, np.array(held_out.outputs)):.3f}")

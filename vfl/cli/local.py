@@ -1,0 +1,92 @@
+"""Options of the commands that run every party on this machine.
+
+`NAME=` before a file or a setting ties it to one party. A setting without it is for all.
+"""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from msgspec import inspect as types
+
+from protocol.errors import InputError
+from vfl.cli.options import Command, Flag, keyword, setting_flags, with_options
+from vfl.settings import read_settings
+
+if TYPE_CHECKING:
+    from vfl.local.plan import Named, Private
+
+_FILE = "[NAME=]FILE"
+Active = Annotated[
+    list[str] | None,
+    typer.Option("--active", metavar=_FILE, help="Table of the party that has the label."),
+]
+Passive = Annotated[
+    list[str] | None,
+    typer.Option("--passive", metavar=_FILE, help="A partner's table; repeat for more partners."),
+]
+
+
+@dataclass(frozen=True)
+class TypedSettings:
+    """Private settings as typed. Whose they are is clear only once the parties' names are."""
+
+    flags: Sequence[Flag]
+    typed: dict[str, Any]
+
+    def assign(self, names: Collection[str]) -> "Private":
+        from vfl.local.plan import Private
+
+        given: dict[str | None, dict[str, Any]] = defaultdict(dict)
+        for name, path in named_files(self.typed["settings"]):
+            given[name] |= read_settings(path)
+        for flag in self.flags:
+            typed = self.typed[flag.name]
+            if isinstance(typed, bool):
+                given[None][flag.name] = typed
+                continue
+            texts = defaultdict(list)
+            for text in typed or ():
+                party, _, rest = text.partition("=")
+                # In `--monotone telco=1`, telco is a column even if a party has that name.
+                is_pair = isinstance(flag.kind, types.DictType) and rest != "balanced"
+                tied = party in names and text.count("=") > is_pair
+                texts[party if tied else None].append(rest if tied else text)
+            for owner, values in texts.items():
+                given[owner][flag.name] = flag.value(values)
+        shared = given.pop(None, {})
+        return Private(shared, {str(name): settings for name, settings in given.items()})
+
+
+def local_command(training: bool) -> Callable[[Command], Command]:
+    """Adds every private setting to a command, and fills its argument `settings`."""
+    flags = setting_flags(training, paths=False)
+    file = typer.Option("--settings", metavar=_FILE, help="TOML file with private settings.")
+    after = [
+        keyword("settings", Annotated[list[str] | None, file]),
+        *(flag.parameter("[NAME=]") for flag in flags),
+    ]
+
+    def fill(typed: dict[str, Any]) -> dict[str, Any]:
+        return {"settings": TypedSettings(flags, typed)}
+
+    return lambda command: with_options(command, [], after, ["settings"], fill)
+
+
+def named_files(texts: Sequence[str] | None) -> list["Named"]:
+    """A file that exists keeps any `=` in its path, as in year=2024/part.parquet."""
+    files: list[Named] = []
+    for text in texts or ():
+        named = None if os.path.exists(text) else re.fullmatch(r"([^=/]+)=(.+)", text)
+        files.append((named[1], os.path.expanduser(named[2])) if named else (None, text))
+    return files
+
+
+def only_active(texts: Sequence[str] | None) -> "Named | None":
+    if texts and len(texts) > 1:
+        raise InputError("there is one active party; give partners' tables with --passive")
+    return next(iter(named_files(texts)), None)

@@ -1,0 +1,207 @@
+"""Flags generated from the fields of parameters and settings, which are defined once."""
+
+import csv
+import functools
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import typer
+from msgspec import inspect as types
+
+from parties.limits import Limits
+from protocol.errors import InputError
+from vfl.algorithms import LISTINGS, NAMES, users_of
+from vfl.fields import bare, fields_of, flag
+from vfl.settings import Machine, Paths, Settings, read_settings
+from vfl.tables.options import FileOptions, TableOptions
+
+Command = Callable[..., None]
+_AT_SCORING = ("max_scored", "allow_explain", "reason_codes", "threads", "wait")
+_NOT_SPLIT_AT_COMMAS = ("missing",)
+_METAVARS = {
+    "monotone": "COLUMN=SIGN",
+    "class_weight": "LABEL=WEIGHT",
+    "reason_codes": "COLUMN=REASON",
+    "categories": "COLUMN=A,B,C",
+    "dask": "ADDRESS",
+    "wait": "SECONDS",
+    **dict.fromkeys(("data", "validation"), "FILE"),
+    **dict.fromkeys(("identity", "out"), "FOLDER"),
+    **dict.fromkeys(
+        ("id", "label", "weight", "drop", "categorical", "dates", "split_by"), "COLUMN"
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Flag:
+    """Every value is taken as text. `vfl.fields` converts and checks it, as for a file."""
+
+    name: str
+    kind: types.Type
+    help: str
+    section: str
+
+    @classmethod
+    def of(cls, field: types.Field, section: str, default: str | None = None) -> "Flag":
+        described: Any = field.type
+        text = described.extra_json_schema["description"]
+        default = _shown(field.default) if default is None else default
+        return cls(field.name, bare(described), text + f" [{default}]" * bool(default), section)
+
+    def parameter(self, prefix: str = "") -> inspect.Parameter:
+        spelled = flag(self.name)
+        kind: Any
+        if isinstance(self.kind, types.BoolType):
+            negatable = self.help.endswith("[on]") or self.name.startswith("allow_")
+            spelled += f"/--no-{spelled[2:]}" * negatable
+            kind, metavar = bool | None, None
+        else:
+            repeats = prefix or isinstance(self.kind, types.VarTupleType | types.DictType)
+            kind, metavar = list[str] | None if repeats else str | None, prefix + self._metavar()
+        option = typer.Option(
+            spelled, help=self.help, metavar=metavar, rich_help_panel=self.section
+        )
+        return keyword(self.name, Annotated[kind, option])
+
+    def value(self, typed: Any) -> Any:
+        """What the texts after this flag stand for."""
+        if isinstance(self.kind, types.VarTupleType):
+            whole = self.name in _NOT_SPLIT_AT_COMMAS
+            return [item for text in typed for item in ([text] if whole else _items(text))]
+        if isinstance(self.kind, types.DictType):
+            return typed[0] if typed == ["balanced"] else self._mapping(typed, self.kind)
+        return typed[-1] if isinstance(typed, list) else typed
+
+    def _mapping(self, texts: Sequence[str], kind: types.DictType) -> dict[str, Any]:
+        values = bare(kind.value_type)
+        numeric = isinstance(values, types.IntType | types.FloatType)
+        mapping: dict[str, Any] = {}
+        for text in texts:
+            for entry in _items(text) if numeric else [text]:
+                key, sign, value = entry.rpartition("=") if numeric else entry.partition("=")
+                if not sign:
+                    raise InputError(f"{flag(self.name)} takes {self._metavar()}, not {entry!r}")
+                mapping[key] = _items(value) if isinstance(values, types.VarTupleType) else value
+        return mapping
+
+    def _metavar(self) -> str:
+        kind = self.kind
+        if isinstance(kind, types.LiteralType):
+            return "|".join(map(str, kind.values))
+        if isinstance(kind, types.VarTupleType) and self.name not in _METAVARS:
+            return "N,N" if isinstance(bare(kind.item_type), types.IntType) else "TEXT"
+        number = {types.IntType: "N", types.FloatType: "X"}.get(type(kind), "TEXT")
+        return _METAVARS.get(self.name, number)
+
+
+def parameter_flags() -> list[Flag]:
+    """A flag for each parameter of any algorithm, under a heading that says whose it is."""
+    fields = [(one.name, fields_of(one.parameters)) for one in LISTINGS]
+    sections: dict[tuple[str, ...], list[Flag]] = defaultdict(list)
+    for name in dict.fromkeys(name for _, own in fields for name in own):
+        users = tuple(users_of(name))
+        found = [(algorithm, own[name]) for algorithm, own in fields if name in own]
+        defaults: dict[str, dict[str, None]] = defaultdict(dict)
+        for algorithm, field in found:
+            defaults[_shown(field.default)][algorithm] = None
+        spelled = [f"{', '.join(who)}: {value or 'automatic'}" for value, who in defaults.items()]
+        default = "; ".join(spelled) if len(defaults) > 1 else None
+        whose = "every algorithm" if users == NAMES else ", ".join(users)
+        if all(one.horizontal for one in LISTINGS if name in one.parameters.__struct_fields__):
+            whose += " (with --client)"
+        sections[users].append(Flag.of(found[0][1], f"Parameters of {whose}", default))
+    return [one for flags in sections.values() for one in flags]
+
+
+def setting_flags(training: bool, paths: bool) -> list[Flag]:
+    sections = {
+        "Options": fields_of(Paths) if paths else {},
+        "Reading the table": fields_of(TableOptions if training else FileOptions),
+        "The owner's limits and consents": fields_of(Limits),
+        "The machine": fields_of(Machine),
+    }
+    skipped = {*Limits.__struct_fields__, *Machine.__struct_fields__, "validation"} - {*_AT_SCORING}
+    return [
+        # The launcher has its own deadline.
+        Flag.of(field, section, "" if name == "wait" and not paths else None)
+        for section, fields in sections.items()
+        for name, field in fields.items()
+        if training or name not in skipped
+    ]
+
+
+def keyword(name: str, annotation: Any, default: Any = None) -> inspect.Parameter:
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default
+    )
+
+
+def with_options(
+    command: Command,
+    before: Iterable[inspect.Parameter],
+    after: Iterable[inspect.Parameter],
+    filled: Collection[str],
+    fill: Callable[[dict[str, Any]], dict[str, Any]],
+) -> Command:
+    """Show typer more options than `command` has, and turn them into its `filled` arguments."""
+    own = [
+        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for parameter in inspect.signature(command).parameters.values()
+        if parameter.name not in filled
+    ]
+
+    @functools.wraps(command)
+    def wrapper(**typed: Any) -> None:
+        command(**{parameter.name: typed[parameter.name] for parameter in own}, **fill(typed))
+
+    parameters = [*before, *own, *after]
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper
+
+
+def given_values(flags: Iterable[Flag], typed: Mapping[str, Any]) -> dict[str, Any]:
+    return {f.name: f.value(typed[f.name]) for f in flags if typed[f.name] not in (None, [])}
+
+
+def party_command(training: bool) -> Callable[[Command], Command]:
+    """For a command of one organisation. Fills its arguments `job`, `name` and `settings`."""
+    flags = setting_flags(training, paths=True)
+    required = inspect.Parameter.empty
+    job = typer.Argument(metavar="JOB", help="The job file that all parties share.")
+    name = typer.Option("--name", metavar="NAME", help="This party's name in the job file.")
+    file = typer.Option(
+        "--settings", metavar="FILE", help="Private TOML file with any of the options below."
+    )
+    before = [
+        keyword("job", Annotated[Path, job], required),
+        keyword("name", Annotated[str, name], required),
+    ]
+    after = [keyword("settings", Annotated[Path | None, file]), *(f.parameter() for f in flags)]
+
+    def fill(typed: dict[str, Any]) -> dict[str, Any]:
+        from vfl.job import load_job
+
+        stated = read_settings(typed["settings"]) if typed["settings"] else {}
+        settings = Settings(stated | given_values(flags, typed))
+        return {"job": load_job(typed["job"]), "name": typed["name"], "settings": settings}
+
+    return lambda command: with_options(command, before, after, ("job", "name", "settings"), fill)
+
+
+def _items(text: str) -> list[str]:
+    """Split at commas, except within double quotes."""
+    return next(csv.reader([text.replace("\n", " ")], skipinitialspace=True), None) or [""]
+
+
+def _shown(default: object) -> str:
+    if default is True:
+        return "on"
+    unset = default is msgspec.NODEFAULT or default is None or default is False or default == ()
+    return "" if unset else str(default)

@@ -1,0 +1,34 @@
+"""What commands print to standard output when they finish."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vfl.display import duration
+from vfl.outputs import codes_path
+
+if TYPE_CHECKING:
+    from vfl.folder import RunSummary
+
+
+def print_summary(summary: "RunSummary", saved: Path) -> None:
+    for name, value in summary.facts.items():
+        print(f"{name}: {_figure(value)}")
+    if summary.history:
+        last = ", ".join(
+            f"{k.replace('_', ' ')} {_figure(v)}" for k, v in summary.history[-1].items()
+        )
+        print(f"last {summary.unit}: {last}")
+    print(f"trained in {duration(summary.wall_seconds)} and saved in {saved}")
+
+
+def print_written(path: Path, rows: int, empty_rows: int, has_codes: bool) -> None:
+    empty = f"; {empty_rows:,} have empty cells, because a partner lacks them" * bool(empty_rows)
+    print(f"wrote {rows:,} rows to {path}{empty}")
+    if has_codes:
+        print(f"wrote partners' reason codes to {codes_path(path)}")
+
+
+def _figure(value: float | str) -> str:
+    if isinstance(value, str):
+        return value
+    return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 1e4 else f"{value:.4g}"

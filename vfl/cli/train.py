@@ -1,0 +1,95 @@
+"""`vfl train`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from vfl.algorithms import NAMES
+from vfl.cli.app import app
+from vfl.cli.local import Active, Passive, TypedSettings, local_command, named_files, only_active
+from vfl.cli.options import Command, given_values, parameter_flags, with_options
+from vfl.cli.results import print_summary
+from vfl.display import Display
+
+Resume = Annotated[
+    bool, typer.Option("--resume", help="Go on with an interrupted run, given the same command.")
+]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace an existing run, once the new one is whole.")
+]
+InitModel = Annotated[
+    Path | None, typer.Option(metavar="RUN", help="Add --trees more to this finished model.")
+]
+
+
+def _with_parameters(command: Command) -> Command:
+    flags = parameter_flags()
+    options = [flag.parameter() for flag in flags]
+    return with_options(
+        command,
+        [],
+        options,
+        ["parameters"],
+        lambda typed: {"parameters": given_values(flags, typed)},
+    )
+
+
+@app.command()
+@_with_parameters
+@local_command(training=True)
+def train(
+    parameters: dict[str, Any],
+    settings: TypedSettings,
+    active: Active = None,
+    passive: Passive = None,
+    client: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[NAME=]FILE", help="A client's rows; repeat for each client."),
+    ] = None,
+    algorithm: Annotated[
+        str, typer.Option(metavar="NAME", help=f"One of {', '.join(NAMES)}.")
+    ] = "secureboost",
+    out: Annotated[
+        Path, typer.Option(metavar="FOLDER", help="Run folder; each party writes its own in it.")
+    ] = Path("run"),
+    validation: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[NAME=]FILE", help="A party's validation rows; in order if unnamed."),
+    ] = None,
+    resume: Resume = False,
+    overwrite: Overwrite = False,
+    init_model: InitModel = None,
+) -> None:
+    """Train on one machine, with each party in its own process.
+
+    \b
+    Parties that hold different columns about the same people:
+      vfl train --active bank.csv --passive telco.csv --id id --label y --out run
+    Parties that hold different rows with the same columns:
+      vfl train --algorithm fedavg --client a.csv --client b.csv --label y --out run
+
+    Parties are called active, passive1, passive2, ... or client1, client2, ... unless you name
+    them, as in `--passive telco=telco.csv`. A setting is for all parties (`--encoding gbk`) or for
+    one (`--id telco=msisdn`). Columns named for all, as in `--drop zip,phone`, are for whoever has
+    them. Defaults are in square brackets.
+    """
+    from vfl.local import launcher
+    from vfl.local.plan import name_parties
+
+    parties = name_parties(only_active(active), named_files(passive), named_files(client))
+    private = settings.assign([party.name for party in launcher.with_helpers(algorithm, parties)])
+    private.add_validation(named_files(validation), parties)
+    with Display() as progress:
+        folder = launcher.train(
+            algorithm,
+            parameters,
+            parties,
+            private,
+            out,
+            progress,
+            resume=resume,
+            overwrite=overwrite,
+            init_model=init_model,
+        )
+    print_summary(folder.summary(), out)

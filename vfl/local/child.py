@@ -1,0 +1,112 @@
+"""A party's process under the launcher. It never outlives the launcher."""
+
+import contextlib
+import os
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Collection
+from pathlib import Path
+from typing import IO
+
+from parties.context import Progress
+from protocol.certificates import Identity
+from vfl.assignment import Assignment
+from vfl.failures import explain_failure, wants_traceback
+from vfl.folder import RunSummary
+from vfl.job import Job
+from vfl.local import pipe
+from vfl.party import perform
+from vfl.settings import Settings
+
+_LEAVING_SECONDS = 1.5
+
+
+class _Reporter(Progress):
+    def __init__(self, events: IO[bytes]) -> None:
+        self._events, self._lock = events, threading.Lock()
+
+    def tell(self, event: pipe.Event) -> None:
+        with self._lock, contextlib.suppress(BrokenPipeError):
+            pipe.write(self._events, event)
+
+    def note(self, text: str) -> None:
+        self.tell(pipe.Said(text, warning=False))
+
+    def warn(self, text: str) -> None:
+        self.tell(pipe.Said(text, warning=True))
+
+    def step(self, unit: str, done: int, total: int, metrics: dict[str, float]) -> None:
+        self.tell(pipe.Stepped(unit, done, total, metrics))
+
+    def fail(self, error: BaseException) -> None:
+        detail = getattr(error, "party", None) or getattr(error, "limit", "")
+        self.tell(pipe.Failed(type(error).__name__, explain_failure(error), detail))
+
+
+def main() -> None:
+    orders, reporter = os.fdopen(0, "rb"), _Reporter(os.fdopen(os.dup(1), "wb"))
+    os.dup2(2, 1)  # whatever a library prints must not reach the pipe
+    status = 1
+    try:
+        signal.signal(signal.SIGINT, _interrupt_once)
+        if order := pipe.read(orders, pipe.Order):
+            go = threading.Event()
+            threading.Thread(target=_watch, args=(orders, go), daemon=True).start()
+            reporter.tell(_carry_out(order, reporter, go))
+            status = 0
+    except BaseException as error:
+        if wants_traceback():
+            traceback.print_exc()
+        reporter.fail(error)
+    finally:
+        os._exit(status)  # without waiting for a kernel that is still running
+
+
+def _carry_out(order: pipe.Order, reporter: _Reporter, go: threading.Event) -> pipe.Done:
+    def after_reading(absent: Collection[str]) -> None:
+        reporter.tell(pipe.Read(sorted(absent)))
+        if absent:
+            go.wait()
+
+    job = Job.from_file(order.job)
+    tables = {name: order.frames.pop(name).unpack() for name in list(order.frames)}
+    result = perform(
+        Assignment(
+            job=job,
+            name=order.name,
+            task=order.task,
+            settings=Settings(order.settings | tables),
+            progress=reporter,
+            resume=order.resume,
+            overwrite=order.overwrite,
+            init_model=Path(order.init_model) if order.init_model else None,
+            scores=Path(order.scores) if order.scores else None,
+            on_failure=reporter.fail,
+            identity=Identity.pair(job.pins[order.name], order.key),
+            optional=order.optional,
+            after_reading=after_reading,
+        )
+    )
+    if result is None or isinstance(result, RunSummary):
+        return pipe.Done()
+    done = pipe.Done(len(result.frame), result.empty_rows, result.codes is not None)
+    if order.scores is None:
+        done.frame = pipe.Frame.pack(result.for_python())
+        done.codes = None if result.codes is None else pipe.Frame.pack(result.for_python(True))
+    return done
+
+
+def _watch(orders: IO[bytes], go: threading.Event) -> None:
+    """The pipe closes when the launcher stops this party, and also if the launcher is killed."""
+    while pipe.read(orders, pipe.Go):
+        go.set()
+    os.kill(os.getpid(), signal.SIGINT)
+    time.sleep(_LEAVING_SECONDS)
+    os._exit(1)
+
+
+def _interrupt_once(*_: object) -> None:
+    signal.signal(signal.SIGINT, lambda *_: None)
+    raise KeyboardInterrupt

@@ -1,0 +1,150 @@
+"""Turn one command into a job and an order for each party. The launcher opens no table."""
+
+import os
+import socket
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Literal
+
+from parties.context import Progress, Role
+from protocol.certificates import Identity
+from protocol.errors import InputError
+from protocol.workers import core_count
+from vfl.algorithms import find_listing
+from vfl.folder import Manifest, RunFolder, leading_folder, party_folders, refuse_existing
+from vfl.job import Job, JobFile, Member, check_names
+from vfl.local import pipe
+from vfl.local.plan import Party, Private, optional_columns, settings_for
+from vfl.local.processes import run_parties
+from vfl.outputs import check_output
+
+_CONNECT_SECONDS = 20  # and one more for each party; they connect before they read their tables
+
+
+def train(
+    algorithm: str,
+    parameters: Mapping[str, Any],
+    parties: Sequence[Party],
+    private: Private,
+    out: Path,
+    progress: Progress,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    init_model: Path | None = None,
+) -> RunFolder:
+    """Train with these holders of tables and any server or arbiter. Returns the hub's folder."""
+    parties = with_helpers(algorithm, parties)
+    roles = {party.name: party.role for party in parties}
+    others = [folder for folder in party_folders(out) if folder.path.name not in roles]
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file, and --out names a folder")
+    if not overwrite:
+        for folder in others if resume else party_folders(out):
+            refuse_existing(folder)
+    orders = _orders("train", algorithm, parameters, roles, parties, private, out)
+    for order in orders:
+        order.optional = optional_columns(private, order.name)
+        order.resume, order.overwrite = resume, overwrite
+        order.init_model = str(init_model) if init_model else None
+    run_parties(orders, progress)
+    for folder in others if overwrite else ():
+        with folder.locked():
+            folder.remove()
+    return RunFolder(out / parties[0].name)
+
+
+def score(
+    task: Literal["predict", "explain"],
+    run: Path,
+    parties: Sequence[Party],
+    private: Private,
+    progress: Progress,
+    out: Path | None = None,
+) -> pipe.Done:
+    """Predict or explain with a vertical model, into `out` or else into the result."""
+    manifest = leading_folder(run).manifest()
+    if out is not None:
+        own = [file for folder in party_folders(run) for file in folder.own_files()]
+        check_output(out, [party.data for party in parties] + own)
+    algorithm, parameters = manifest.algorithm, manifest.parameters
+    orders = _orders(task, algorithm, parameters, manifest.roles, parties, private, run)
+    for order in orders:
+        # Whoever runs every party has every party's consent.
+        order.settings.setdefault("allow_explain", True)
+    orders[0].scores = str(out) if out else None
+    return run_parties(orders, progress)
+
+
+def vertical_manifest(run: Path) -> Manifest:
+    folder = leading_folder(run)
+    manifest = folder.manifest()
+    if manifest.horizontal:
+        raise InputError(f"{run} was trained by clients, so it scores one table: use --data")
+    if folder.path == run:
+        raise InputError(f"{run} is one party's folder; give the folder that holds them all")
+    return manifest
+
+
+def with_helpers(algorithm: str, parties: Sequence[Party]) -> list[Party]:
+    """Add the parties that hold no table. The hub comes first."""
+    listing = find_listing(algorithm, horizontal=parties[0].role == "client")
+    server = [Party("server", "server")] * listing.horizontal
+    everyone = [*server, *parties, *[Party("arbiter", "arbiter")] * listing.arbiter]
+    check_names(party.name for party in everyone)
+    return everyone
+
+
+def _orders(
+    task: Literal["train", "predict", "explain"],
+    algorithm: str,
+    parameters: Mapping[str, Any],
+    roles: dict[str, Role],
+    parties: Sequence[Party],
+    private: Private,
+    run: Path,
+) -> list[pipe.Order]:
+    private.check([party.name for party in parties])
+    identities = {name: Identity.create(name) for name in roles}
+    addresses = _free_addresses([n for n, r in roles.items() if r not in ("passive", "client")])
+    members = {
+        name: Member(role, identities[name].certificate.pem.decode(), addresses.get(name))
+        for name, role in roles.items()
+    }
+    job = Job.from_file(JobFile(algorithm=algorithm, parameters=dict(parameters), parties=members))
+    defaults: dict[str, Any] = {"wait": _CONNECT_SECONDS + len(parties)}
+    if job.horizontal:  # clients compute at the same time, whereas vertical parties take turns
+        defaults["threads"] = max(core_count() // (len(parties) - 1), 1)
+    orders = []
+    for party in parties:
+        settings = defaults | settings_for(party, private) | {"out": str(run)}
+        tables = {n: settings.pop(n) for n in ("data", "validation") if _is_frame(settings.get(n))}
+        order = pipe.Order(
+            job=job.to_file(),
+            name=party.name,
+            key=identities[party.name].key,
+            task=task,
+            settings=settings,
+            frames={name: pipe.Frame.pack(table) for name, table in tables.items()},
+        )
+        orders.append(order)
+    return orders
+
+
+def _is_frame(table: object) -> bool:
+    if isinstance(table, str | os.PathLike | None):
+        return False
+    import pandas as pd
+
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(f"a table is a path or a pandas DataFrame, not a {type(table).__name__}")
+    return True
+
+
+def _free_addresses(names: list[str]) -> dict[str, str]:
+    with ExitStack() as held:
+        sockets = [held.enter_context(socket.socket()) for _ in names]
+        for one in sockets:
+            one.bind(("127.0.0.1", 0))
+        return {n: f"127.0.0.1:{s.getsockname()[1]}" for n, s in zip(names, sockets, strict=True)}

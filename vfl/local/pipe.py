@@ -1,0 +1,110 @@
+"""What the launcher and a party's process say to each other, over its standard input and output.
+
+Throwaway keys and DataFrames travel this way, so neither touches the disk.
+"""
+
+from typing import IO, TYPE_CHECKING, Any, Literal
+
+import msgspec
+
+from vfl.job import JobFile
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Frame(msgspec.Struct):
+    """A DataFrame as an Arrow stream, with its column names apart because they may repeat."""
+
+    names: list[str]
+    arrow: bytes
+
+    @classmethod
+    def pack(cls, frame: "pd.DataFrame") -> "Frame":
+        import pyarrow as pa
+
+        if any(name is not None and name not in frame for name in frame.index.names):
+            frame = frame.reset_index(allow_duplicates=True)  # the id may be the index
+        names = [str(name) for name in frame.columns]
+        frame = frame.set_axis([str(number) for number in range(len(names))], axis="columns")
+        for name in frame.columns[frame.dtypes.map(lambda dtype: dtype.kind == "O")]:
+            try:
+                pa.array(frame[name], from_pandas=True)
+            except (pa.ArrowException, OverflowError):  # mixed cells: the reader judges their text
+                frame[name] = frame[name].astype(object).map(str, na_action="ignore")
+        table, sink = pa.Table.from_pandas(frame, preserve_index=False), pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema) as stream:
+            stream.write_table(table)
+        return cls(names, sink.getvalue().to_pybytes())
+
+    def unpack(self) -> "pd.DataFrame":
+        import pyarrow as pa
+
+        frame = pa.ipc.open_stream(self.arrow).read_all().to_pandas()
+        return frame.set_axis(self.names, axis="columns")
+
+
+class Order(msgspec.Struct, kw_only=True):
+    job: JobFile
+    name: str
+    key: bytes
+    task: Literal["train", "predict", "explain"]
+    settings: dict[str, Any]
+    frames: dict[str, Frame] = {}  # `data` and `validation`, where they are not paths
+    optional: list[str] = []
+    resume: bool = False
+    overwrite: bool = False
+    init_model: str | None = None
+    scores: str | None = None  # without it, results come back through the pipe
+
+
+class Go(msgspec.Struct):
+    """Every column setting has found its column at some party."""
+
+
+class Said(msgspec.Struct, tag=True):
+    text: str
+    warning: bool
+
+
+class Stepped(msgspec.Struct, tag=True):
+    unit: str
+    done: int
+    total: int
+    metrics: dict[str, float]
+
+
+class Read(msgspec.Struct, tag=True):
+    absent: list[str]  # the optional columns that the party's table lacks
+
+
+class Failed(msgspec.Struct, tag=True):
+    kind: str  # the name of the exception's class
+    text: str
+    detail: str = ""  # the peer or the limit that the exception names
+
+
+class Done(msgspec.Struct, tag=True):
+    rows: int = 0
+    empty_rows: int = 0
+    has_codes: bool = False
+    frame: Frame | None = None
+    codes: Frame | None = None
+
+
+Event = Said | Stepped | Read | Failed | Done
+
+
+def write(pipe: IO[bytes], message: msgspec.Struct) -> None:
+    # A role's metrics may be numpy numbers.
+    content = msgspec.msgpack.encode(message, enc_hook=lambda number: number.item())
+    pipe.write(len(content).to_bytes(8))
+    pipe.write(content)
+    pipe.flush()
+
+
+def read(pipe: IO[bytes], kind: Any) -> Any:
+    """The next message, or None once the other side is gone."""
+    size = int.from_bytes(pipe.read(8))
+    content = pipe.read(size)
+    return msgspec.msgpack.decode(content, type=kind) if 0 < size == len(content) else None

@@ -1,0 +1,164 @@
+"""Start a process for each party, follow them, and leave none behind."""
+
+import contextlib
+import math
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import IO, Any, cast
+
+import msgspec
+
+from parties.context import Progress
+from protocol import errors
+from protocol.errors import InputError, LimitError, PeerError, VflError
+from vfl.local import pipe
+
+# -P keeps the working folder off the import path. Ctrl-C is ignored until `main` can report it.
+_BOOT = (
+    "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); "
+    "sys.path.append(sys.argv[1]); from vfl.local.child import main; main()"
+)
+_THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_ECHO_SECONDS = 1.5  # after one party fails, the time for the others to say why they do
+_AFTER_HUB_SECONDS = 10.0
+_STOP_SECONDS = 1.0
+
+
+class _Exited(msgspec.Struct):
+    status: int
+
+
+class _Process:
+    def __init__(self, order: pipe.Order, events: "queue.Queue[tuple[str, Any]]") -> None:
+        self.name, self.role = order.name, order.job.parties[order.name].role
+        self.outcome: pipe.Done | pipe.Failed | None = None
+        self.absent: set[str] | None = None  # known once it has read its table
+        threads = order.settings.get("threads")
+        root = str(Path(__file__).resolve().parents[2])
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _BOOT, root, "--name", self.name],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {name: str(threads) for name in _THREAD_COUNTS if threads},
+        )
+        self._orders = cast(IO[bytes], self.process.stdin)
+        threading.Thread(target=self._follow, args=(order, events), daemon=True).start()
+
+    def tell(self, message: msgspec.Struct) -> None:
+        with contextlib.suppress(OSError, ValueError):  # its exit will be reported
+            pipe.write(self._orders, message)
+
+    def dismiss(self) -> None:
+        with contextlib.suppress(OSError):
+            self._orders.raw.close()  # type: ignore[attr-defined]
+
+    def _follow(self, order: pipe.Order, events: "queue.Queue[tuple[str, Any]]") -> None:
+        self.tell(order)
+        order.frames.clear()
+        with cast(IO[bytes], self.process.stdout) as said:
+            while event := pipe.read(said, pipe.Event):
+                events.put((self.name, event))
+        events.put((self.name, _Exited(self.process.wait())))
+
+
+def run_parties(orders: list[pipe.Order], progress: Progress) -> pipe.Done:
+    """Carry out the orders, the hub's first among them. Raises the root cause of any failure."""
+    events: queue.Queue[tuple[str, Any]] = queue.Queue()
+    parties: dict[str, _Process] = {}
+    try:
+        for order in orders:
+            parties[order.name] = _Process(order, events)
+        _supervise(parties, events, progress)
+    finally:
+        _stop(list(parties.values()))
+    hub = parties[orders[0].name]
+    if isinstance(hub.outcome, pipe.Done) and not any(map(_is_fatal, parties.values())):
+        return hub.outcome
+    raise _root_cause(parties)
+
+
+def _supervise(
+    parties: dict[str, _Process], events: "queue.Queue[tuple[str, Any]]", progress: Progress
+) -> None:
+    hub, deadline = next(iter(parties.values())), math.inf
+    while time.monotonic() < deadline and any(one.outcome is None for one in parties.values()):
+        try:
+            name, event = events.get(timeout=0.1)
+        except queue.Empty:
+            continue
+        party = parties[name]
+        match event:
+            case pipe.Said(text, warning=True):
+                progress.warn(f"{name}: {text}")
+            case pipe.Said(text) if not text.startswith(("waiting for ", "connected to ")):
+                progress.note(f"{name}: {text}")
+            case pipe.Stepped(unit, done, total, metrics) if party is hub:
+                progress.step(unit, done, total, metrics)
+            case pipe.Read(absent):
+                party.absent = set(absent)
+                _check_columns(list(parties.values()))
+            case pipe.Done() | pipe.Failed() if party.outcome is None:
+                party.outcome = event
+            case _Exited(status) if party.outcome is None:
+                party.outcome = pipe.Failed("Death", _describe_exit(status))
+        if _is_fatal(party):
+            deadline = min(deadline, time.monotonic() + _ECHO_SECONDS)
+        elif hub.outcome is not None:
+            deadline = min(deadline, time.monotonic() + _AFTER_HUB_SECONDS)
+
+
+def _check_columns(parties: list[_Process]) -> None:
+    """Once all tables are read: a column setting without a party's name must have found one."""
+    absent = [party.absent for party in parties if party.role not in ("server", "arbiter")]
+    if None not in absent:
+        if nowhere := set.intersection(*cast(list[set[str]], absent)):
+            raise InputError(f"no party has a column {min(nowhere)!r}, which a setting names")
+        for party in parties:
+            party.tell(pipe.Go())
+
+
+def _is_fatal(party: _Process) -> bool:
+    """Whether a run can go on without a client that has joined is for the server to decide."""
+    joined_client = party.role == "client" and party.absent is not None
+    return isinstance(party.outcome, pipe.Failed) and not joined_client
+
+
+def _stop(parties: list[_Process]) -> None:
+    try:
+        for party in parties:
+            party.dismiss()
+        deadline = time.monotonic() + _STOP_SECONDS
+        for party in parties:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                party.process.wait(max(deadline - time.monotonic(), 0))
+    finally:
+        for party in parties:
+            party.process.kill()
+        for party in parties:
+            party.process.wait()
+
+
+def _root_cause(parties: dict[str, _Process]) -> VflError:
+    """The first failure that is not an echo of another."""
+    failures = [(n, p.outcome) for n, p in parties.items() if isinstance(p.outcome, pipe.Failed)]
+    name, failed = min(failures, key=lambda failure: failure[1].kind == "PeerError")
+    text = failed.text if failed.text.startswith(name) else f"{name}: {failed.text}"
+    kind = getattr(errors, failed.kind, VflError)
+    if failed.kind in ("Death", "KeyboardInterrupt"):
+        return PeerError(text, name)
+    if issubclass(kind, PeerError | LimitError):
+        return kind(text, failed.detail)
+    return kind(text)
+
+
+def _describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"its process ended with status {status}"
+    hint = ", as happens when memory runs out" * (-status == signal.SIGKILL)
+    return f"its process was killed (signal {-status}){hint}"

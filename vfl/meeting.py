@@ -1,0 +1,52 @@
+"""Meeting one peer in the background: wait for its link, then shake hands."""
+
+import math
+import threading
+import time
+from collections.abc import Mapping
+
+from protocol.alarm import Alarm
+from protocol.channel import Channel
+from protocol.errors import PeerError
+from protocol.handshake import shake_hands
+from protocol.network import Link
+
+
+class Meeting:
+    """`ready` is set once the peer is connected and its terms agree. A failure rings `alarm`."""
+
+    def __init__(self, link: Link, terms: Mapping[str, object], alarm: Alarm) -> None:
+        self.link, self.channel = link, link.channel
+        self.ready = threading.Event()
+        self._alarm = alarm
+        threading.Thread(target=self._meet, args=(terms,), daemon=True).start()
+
+    @property
+    def state(self) -> str:
+        return "it has connected but not yet answered" if self.link.up.is_set() else self.link.state
+
+    def wait(self, seconds: float | None) -> Channel:
+        deadline = math.inf if seconds is None else time.monotonic() + seconds
+        while not self.ready.wait(0.05):
+            self._alarm.check()
+            if time.monotonic() > deadline:
+                raise self.overdue(seconds or 0)
+        return self.channel
+
+    def overdue(self, seconds: float) -> PeerError:
+        peer = self.channel.peer
+        return PeerError(f"gave up on {peer} after {seconds:g} s: {self.state}", peer)
+
+    def _meet(self, terms: Mapping[str, object]) -> None:
+        while not self.link.up.wait(0.1):
+            if self.link.down.is_set():
+                if self.channel.error is not None:
+                    self._alarm.ring(self.channel.error)
+                return
+        try:
+            shake_hands(self.channel, terms)
+        except Exception as error:
+            self._alarm.ring(error)
+            self.channel.close(error)
+        else:
+            self.ready.set()
