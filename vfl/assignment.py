@@ -1,7 +1,7 @@
 """What one party is asked to do, whether by its own user or by the launcher."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,7 +15,7 @@ from vfl.settings import Settings
 class Assignment:
     job: Job
     name: str
-    task: Literal["train", "predict", "explain"]
+    task: Literal["train", "predict", "explain", "serve"]
     settings: Settings
     progress: Progress
     resume: bool = False
@@ -23,6 +23,7 @@ class Assignment:
     init_model: Path | None = None  # a run folder with the model to add to
     scores: Path | None = None  # where predictions or explanations are written
     model: Any = None  # a horizontal model given as an object
+    web: dict[str, Any] = field(default_factory=dict)  # the HTTP options of `vfl serve`
     on_failure: Callable[[BaseException], None] = lambda error: None
     # The launcher's part: a throwaway identity, and column settings meant for whoever has them.
     identity: Identity | None = None

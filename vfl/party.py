@@ -20,10 +20,18 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
+def chosen_task(task: Any) -> Literal["train", "predict", "explain"]:
+    if task not in ("train", "predict", "explain"):
+        raise InputError(f"the task is train, predict or explain, not {task!r}")
+    return task
+
+
 def perform(order: Assignment) -> "RunSummary | Scored | None":
     role = order.job.role_of(order.name)
-    if order.task not in ("train", "predict", "explain"):
-        raise InputError(f"the task is train, predict or explain, not {order.task!r}")
+    if order.task == "serve":
+        from vfl.serve.party import serve
+
+        serve(order)
     if order.scores is not None and (order.task == "train" or role in ("passive", "arbiter")):
         raise InputError("--scores is for the party that gets predictions or explanations")
     if order.task == "train":
@@ -63,7 +71,7 @@ def run_party(
             Assignment(
                 job=load_job(job),
                 name=name,
-                task=task,
+                task=chosen_task(task),
                 settings=Settings(given),
                 progress=progress,
                 resume=resume,

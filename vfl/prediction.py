@@ -94,7 +94,7 @@ def predict_alone(
     if isinstance(settings.data, np.ndarray):
         table, ids = array_table(settings.data), {}
     else:
-        schema, options = _agreed_schema(share, manifest), settings.table_options()
+        schema, options = horizontal_schema(manifest, share), settings.table_options()
         reading = read_scoring_table(settings.data, options, schema, party=manifest.name)
         table, ids = show_reading(reading, progress).table, reading.id_columns
     folder.count_scored(len(table), settings.limits(manifest.settings).max_scored, manifest.run)
@@ -102,7 +102,7 @@ def predict_alone(
     return Scored(frame, None, share.target.classes, _typed_ids(ids, frame, settings.data))
 
 
-def _agreed_schema(share: Any, manifest: Manifest) -> Schema:
+def horizontal_schema(manifest: Manifest, share: Any) -> Schema:
     """The columns that the clients agreed on, rather than what one of them happened to hold."""
     categories = {feature.name: feature.categories for feature in share.encoding.features}
     schema, own = Schema.from_kinds(share.kinds, categories), manifest.schema
@@ -124,6 +124,10 @@ def _predict_together(order: Assignment) -> Scored | None:
     ) as session:
         algorithm, share = session.algorithm, session.share
         reading = session.read_scoring_table()
+        absent = set(order.optional) - {column.name for column in reading.table.columns}
+        order.after_reading(absent)
+        own_codes = {k: v for k, v in session.limits.reason_codes.items() if k not in absent}
+        session.limits = replace(session.limits, reason_codes=own_codes)
         context = session.connect()
         if session.role == "passive":
             answer_requests(algorithm, share, reading.table, context)

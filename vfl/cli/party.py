@@ -1,7 +1,7 @@
 """`vfl identity` and `vfl party`: one organisation's side."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -63,17 +63,16 @@ def party(
     """
     from vfl.assignment import Assignment
     from vfl.folder import RunSummary
-    from vfl.party import perform
+    from vfl.party import chosen_task, perform
 
     if scores is None and task in _RESULTS and (name == job.hub or job.horizontal):
         scores = Path(_RESULTS[task])
-    chosen: Any = task  # `perform` checks it
     with Display() as progress:
         result = perform(
             Assignment(
                 job=job,
                 name=name,
-                task=chosen,
+                task=chosen_task(task),
                 settings=settings,
                 progress=progress,
                 resume=resume,

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 def print_summary(summary: "RunSummary", saved: Path) -> None:
     for name, value in summary.facts.items():
         print(f"{name}: {_figure(value)}")
-    if summary.history:
+    if summary.history and not any(
+        k.replace("_", " ") in summary.facts for k in summary.history[-1]
+    ):
         last = ", ".join(
             f"{k.replace('_', ' ')} {_figure(v)}" for k, v in summary.history[-1].items()
         )

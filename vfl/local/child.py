@@ -54,7 +54,9 @@ def main() -> None:
         if order := pipe.read(orders, pipe.Order):
             go = threading.Event()
             threading.Thread(target=_watch, args=(orders, go), daemon=True).start()
-            reporter.tell(_carry_out(order, reporter, go))
+            done = _carry_out(order, reporter, go)
+            signal.signal(signal.SIGINT, lambda *_: None)
+            reporter.tell(done)
             status = 0
     except BaseException as error:
         if wants_traceback():
@@ -83,6 +85,7 @@ def _carry_out(order: pipe.Order, reporter: _Reporter, go: threading.Event) -> p
             overwrite=order.overwrite,
             init_model=Path(order.init_model) if order.init_model else None,
             scores=Path(order.scores) if order.scores else None,
+            web=order.web,
             on_failure=reporter.fail,
             identity=Identity.pair(job.pins[order.name], order.key),
             optional=order.optional,

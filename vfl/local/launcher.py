@@ -45,7 +45,6 @@ def train(
             refuse_existing(folder)
     orders = _orders("train", algorithm, parameters, roles, parties, private, out)
     for order in orders:
-        order.optional = optional_columns(private, order.name)
         order.resume, order.overwrite = resume, overwrite
         order.init_model = str(init_model) if init_model else None
     run_parties(orders, progress)
@@ -64,17 +63,21 @@ def score(
     out: Path | None = None,
 ) -> pipe.Done:
     """Predict or explain with a vertical model, into `out` or else into the result."""
-    manifest = leading_folder(run).manifest()
     if out is not None:
         own = [file for folder in party_folders(run) for file in folder.own_files()]
         check_output(out, [party.data for party in parties] + own)
-    algorithm, parameters = manifest.algorithm, manifest.parameters
-    orders = _orders(task, algorithm, parameters, manifest.roles, parties, private, run)
-    for order in orders:
-        # Whoever runs every party has every party's consent.
-        order.settings.setdefault("allow_explain", True)
+    orders = _scoring_orders(task, run, parties, private)
     orders[0].scores = str(out) if out else None
     return run_parties(orders, progress)
+
+
+def serve(
+    run: Path, parties: Sequence[Party], private: Private, progress: Progress, web: dict[str, Any]
+) -> None:
+    """Keep every party of a vertical model up, until one of them or the launcher is stopped."""
+    orders = _scoring_orders("serve", run, parties, private)
+    orders[0].web = web
+    run_parties(orders, progress)
 
 
 def vertical_manifest(run: Path) -> Manifest:
@@ -96,8 +99,22 @@ def with_helpers(algorithm: str, parties: Sequence[Party]) -> list[Party]:
     return everyone
 
 
+def _scoring_orders(
+    task: Literal["predict", "explain", "serve"],
+    run: Path,
+    parties: Sequence[Party],
+    private: Private,
+) -> list[pipe.Order]:
+    model = leading_folder(run).manifest()
+    orders = _orders(task, model.algorithm, model.parameters, model.roles, parties, private, run)
+    for order in orders:
+        # Whoever runs every party has every party's consent.
+        order.settings.setdefault("allow_explain", True)
+    return orders
+
+
 def _orders(
-    task: Literal["train", "predict", "explain"],
+    task: Literal["train", "predict", "explain", "serve"],
     algorithm: str,
     parameters: Mapping[str, Any],
     roles: dict[str, Role],
@@ -126,6 +143,7 @@ def _orders(
             key=identities[party.name].key,
             task=task,
             settings=settings,
+            optional=optional_columns(private, party.name),
             frames={name: pipe.Frame.pack(table) for name, table in tables.items()},
         )
         orders.append(order)

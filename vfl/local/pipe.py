@@ -48,7 +48,7 @@ class Order(msgspec.Struct, kw_only=True):
     job: JobFile
     name: str
     key: bytes
-    task: Literal["train", "predict", "explain"]
+    task: Literal["train", "predict", "explain", "serve"]
     settings: dict[str, Any]
     frames: dict[str, Frame] = {}  # `data` and `validation`, where they are not paths
     optional: list[str] = []
@@ -56,6 +56,7 @@ class Order(msgspec.Struct, kw_only=True):
     overwrite: bool = False
     init_model: str | None = None
     scores: str | None = None  # without it, results come back through the pipe
+    web: dict[str, Any] = {}
 
 
 class Go(msgspec.Struct):
