@@ -14,7 +14,7 @@ import numpy as np
 from parties.context import Context
 from parties.horizontal import census
 from parties.horizontal.arrays import number_columns, row_shape
-from parties.horizontal.census import Moments, labels_of
+from parties.horizontal.census import Moments
 from parties.horizontal.parameters import HorizontalParameters
 from parties.labels import Target, class_key, row_weights
 from parties.table import Kind, Labels, Table
@@ -113,7 +113,9 @@ def lead_agreement(
         label_deviation=1.0 if target.classes else label.deviation,
         clients=len(members),
         rows=rows,
+        sample_weight=float(label.weight),
         total_weight=sum(totals) or float(label.weight),
+        monotone=first.monotone,
     )
     collector.announce(agreement)
     context.progress.note(f"{rows:,} rows at {len(members)} clients; {target.describe()}")
@@ -128,17 +130,19 @@ def follow_agreement(
     if not has_rows(training):
         server.send(NoRows())
         return _checked(server.receive(Agreement), server, None)
-    labels, numbers = labels_of(training), number_columns(training)
+    labels, numbers = training.labelled(), number_columns(training)
     kinds: dict[str, Kind | None] = dict.fromkeys(numbers, "number")
     kinds |= {c.name: None if np.isnan(c.values).all() else c.kind for c in table.columns}
     balanced = labels.class_weights == "balanced"
-    held = ColumnsHeld(kinds, row_shape(table), labels.name, labels.positive, balanced)
+    held = ColumnsHeld(
+        kinds, row_shape(table), labels.name, labels.positive, balanced, table.monotone
+    )
     server.send(held)
 
     asked = server.receive(MomentsRequest).columns
     server.require(_fit(asked, kinds, ("number", "date")), "columns that are not numbers here")
     y = np.zeros(len(training)) if labels.numbers is None else labels.numbers
-    amounts = census.holds_amounts(labels_of(table))
+    amounts = census.holds_amounts(table.labelled())
     values: list[Fraction | int] = [len(training), int(amounts)]
     values += astuple(Moments.of(y, training.weights))
     for name in asked:
@@ -155,7 +159,7 @@ def follow_agreement(
             inferred = parameters.objective is None and not amounts
             allowed = inferred or parameters.objective in ("binary", "multiclass")
             server.require(allowed and not parameters.classes, "a needless request for labels")
-            names += census.class_names(labels_of(table))
+            names += census.class_names(table.labelled())
         buckets = request.buckets
         contributor.add(union.table_layout(buckets), union.write_table(names, buckets))
         request = server.receive(NamesRequest, ClassTotalsRequest, Agreement)
@@ -184,7 +188,7 @@ def weights_of(table: Table, agreement: Agreement) -> np.ndarray:
         totals = dict(zip(agreement.classes, agreement.class_totals, strict=True))
         each = agreement.total_weight / np.count_nonzero(agreement.class_totals)
         by_class = {name: each / total if total else 0.0 for name, total in totals.items()}
-        table = replace(table, labels=replace(labels_of(table), class_weights=by_class))
+        table = replace(table, labels=replace(table.labelled(), class_weights=by_class))
     weights = row_weights(table, target_of(agreement))
     return np.ones(len(table)) if weights is None else weights
 
@@ -195,7 +199,7 @@ def _shared_kinds(
     """Each column's kind, in order of name, so that no client's order of columns matters."""
     one, first = next(iter(held.items()))
     for other, theirs in held.items():
-        for what in ("shape", "label", "positive_label", "balanced"):
+        for what in ("shape", "label", "positive_label", "balanced", "monotone"):
             if getattr(first, what) != getattr(theirs, what):
                 raise InputError(
                     f"clients differ in {what}: {one} has {getattr(first, what)!r}, "

@@ -7,11 +7,15 @@ from numbers import Integral
 from typing import Any, cast
 
 from parties.algorithm import Algorithm, Trained
+from parties.context import Context
 from parties.horizontal import learner
 from parties.horizontal.client import train_client
 from parties.horizontal.learner import GradientShare
 from parties.horizontal.server import train_server
 from parties.horizontal.strategies import FedAvg, FedProx, FedRobust, FedSGD, Strategy
+from parties.horizontal.trees import forest
+from parties.horizontal.trees import server as tree_server
+from parties.table import Table
 from protocol.errors import InputError
 
 
@@ -48,6 +52,19 @@ FEDSGD = _algorithm(FedSGD)
 FEDAVG = _algorithm(FedAvg)
 FEDPROX = _algorithm(FedProx)
 FEDROBUST = _algorithm(FedRobust)
+
+
+def _train_tree_client(table: Table, parameters: Any, context: Context) -> Trained:
+    from parties.horizontal.trees.client import train_client  # only this role needs numba
+
+    return train_client(table, parameters, context)
+
+
+HORIZONTAL_SECUREBOOST = HORIZONTAL_CART = Algorithm(
+    train={"server": tree_server.train_server, "client": _train_tree_client},
+    shares={"server": forest.ForestShare, "client": forest.ForestShare},
+    score=forest.score,
+)
 
 
 def customise(

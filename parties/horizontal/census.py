@@ -6,7 +6,10 @@ from fractions import Fraction
 
 import numpy as np
 
+from parties.holdout import held_out_rows
 from parties.labels import MAX_CLASSES, Target, row_weights, sorted_classes
+from parties.limits import Limits
+from parties.parameters import Parameters
 from parties.table import Labels, Table
 from protocol.aggregation.union import MAX_ITEM_BYTES
 from protocol.errors import InputError
@@ -53,10 +56,16 @@ class Moments:
         return variance**0.5 if variance > 1e-80 else 1.0
 
 
-def labels_of(table: Table) -> Labels:
-    if table.labels is None:
-        raise InputError("a client needs labels to train on: pass --label")
-    return table.labels
+def validation_rows(table: Table, parameters: Parameters, limits: Limits) -> np.ndarray:
+    """The rows that a client holds out. Refuses settings of its owner that would do nothing."""
+    for limit in ("min_overlap", "min_node_rows", "min_bin_rows"):
+        if getattr(limits, limit) > 1:
+            raise InputError(f"{limit} is for vertical jobs: a client's rows only enter sums")
+    if table.split_by is not None and not parameters.validation_fraction:
+        raise InputError("--split-by needs --validation-fraction")
+    # A single row is not worth stopping everyone for: it trains.
+    fraction = parameters.validation_fraction if len(table) > 1 else 0
+    return held_out_rows(table, fraction, parameters.seed)
 
 
 def holds_amounts(labels: Labels) -> bool:
@@ -88,7 +97,7 @@ def class_names(labels: Labels) -> list[bytes]:
 
 def class_totals(table: Table, target: Target) -> np.ndarray:
     """The weight of each class, before any balancing: that takes all clients' totals."""
-    labels = labels_of(table)
+    labels = table.labelled()
     if labels.class_weights == "balanced":
         table = replace(table, labels=replace(labels, class_weights=None))
     y = target.encode(labels).astype(np.intp)

@@ -6,9 +6,9 @@ import numpy as np
 
 from parties.algorithm import Trained
 from parties.context import Context
-from parties.holdout import held_out_rows
 from parties.horizontal import rounds
 from parties.horizontal.agreement import follow_agreement, has_rows
+from parties.horizontal.census import validation_rows
 from parties.horizontal.learner import Learner
 from parties.horizontal.local import LocalWork, Pace
 from parties.horizontal.parameters import GradientParameters
@@ -36,7 +36,7 @@ def train_client(
     if table.monotone:
         raise InputError("monotone constraints are for trees")
     contributor = Contributor(server, parameters.min_clients, parameters.insecure_plain_sums)
-    held_out = held_out_rows(table, parameters.validation_fraction, parameters.seed)
+    held_out = validation_rows(table, parameters, context.limits)
     training = table.take(~held_out) if held_out.any() else table
     with progress.phase("agreement"):
         agreement = follow_agreement(table, training, parameters, contributor)

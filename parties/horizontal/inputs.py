@@ -26,13 +26,23 @@ def input_count(encoding: Encoding) -> int:
     return sum(len(input_names(feature)) for feature in encoding.features)
 
 
+def check_columns(table: Table, encoding: Encoding) -> None:
+    """Refuse an array for a table or the other way round, and a column of another kind."""
+    if row_shape(table) != encoding.shape:
+        shapes = (encoding.shape, row_shape(table))
+        takes, given = (f"rows of shape {shape}" if shape else "a table" for shape in shapes)
+        raise InputError(f"the model takes {takes}, not {given}")
+    columns = {column.name: column for column in table.columns}
+    for feature in () if encoding.shape else encoding.features:
+        if (column := columns.get(feature.name)) is None:
+            raise InputError(f"the model needs column {feature.name!r}")
+        if column.kind != feature.kind and not np.isnan(column.values).all():
+            raise InputError(f"column {feature.name!r} is a {column.kind}, not a {feature.kind}")
+
+
 def encode(table: Table, encoding: Encoding, standardise: bool, dtype: DTypeLike) -> np.ndarray:
     """Shape (rows, inputs), or an array's own. A gap is the mean; an unknown category, all 0."""
-    if row_shape(table) != encoding.shape:
-        takes, given = (
-            f"rows of shape {s}" if s else "a table" for s in (encoding.shape, row_shape(table))
-        )
-        raise InputError(f"the model takes {takes}, not {given}")
+    check_columns(table, encoding)
     if isinstance(table, ArrayTable):
         if not standardise:
             return table.features.astype(dtype, copy=False)
@@ -46,17 +56,8 @@ def encode(table: Table, encoding: Encoding, standardise: bool, dtype: DTypeLike
             "raise min_category_count, or drop a column of many categories"
         )
     x, start = np.zeros((len(table), width), dtype), 0
-    columns = {column.name: column for column in table.columns}
     for feature in encoding.features:
-        column = columns.get(feature.name)
-        if column is None:
-            raise InputError(f"the model needs column {feature.name!r}")
-        if (column.kind == "category") != (feature.kind == "category") and not np.isnan(
-            column.values
-        ).all():
-            raise InputError(
-                f"column {feature.name!r} must be a {feature.kind}, not a {column.kind}"
-            )
+        column = table.column(feature.name)
         if feature.kind == "category":
             codes = column.recode(feature.categories)
             known = np.flatnonzero(~np.isnan(codes))

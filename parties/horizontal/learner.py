@@ -9,8 +9,7 @@ import msgspec
 import numpy as np
 
 from parties.horizontal import losses
-from parties.horizontal.agreement import target_of, weights_of
-from parties.horizontal.census import labels_of
+from parties.horizontal.agreement import target_of
 from parties.horizontal.inputs import encode, input_count
 from parties.horizontal.models import HorizontalModel, Network, Slopes
 from parties.horizontal.parameters import GradientParameters
@@ -50,7 +49,7 @@ class Rows:
 
     x: np.ndarray
     y: np.ndarray
-    weights: np.ndarray  # 1 on average over a client's training rows
+    weights: np.ndarray
 
     def __len__(self) -> int:
         return len(self.y)
@@ -82,13 +81,15 @@ class Learner:
         self.trainable = len(self.initial) - self.model.buffers
 
     def rows(self, table: Table) -> Rows:
-        """The table's rows with their weights as their owner gave them."""
+        """The table's rows with their sample weights."""
         agreement, dtype = self.agreement, self.initial.dtype
         x = encode(table, agreement.encoding, self.parameters.scaling == "standard", dtype)
         y = (
-            self.target.encode(labels_of(table)) - agreement.label_mean
+            self.target.encode(table.labelled()) - agreement.label_mean
         ) / agreement.label_deviation
-        return Rows(x, y.astype(dtype), weights_of(table, agreement))
+        return Rows(
+            x, y.astype(dtype), np.ones(len(table)) if table.weights is None else table.weights
+        )
 
     def margins(self, weights: np.ndarray, x: np.ndarray) -> np.ndarray:
         return margins_in_blocks(self.model, weights, x, self.target.width)

@@ -11,6 +11,7 @@ import numpy as np
 
 from parties.context import Context
 from parties.horizontal import rounds
+from parties.horizontal.agreement import weights_of
 from parties.horizontal.attacks import ATTACKS
 from parties.horizontal.learner import Learner, Rows
 from parties.horizontal.strategies import Strategy
@@ -41,13 +42,15 @@ class LocalWork:
         self._learner, self._context = learner, context
         self._number = list(context.roles).index(context.name)
         self._saves = 0
-        given = [learner.rows(training), learner.rows(validation)]
-        total = given[0].weights.sum()
-        self._training, self._validation = (
-            replace(rows, weights=rows.weights * len(training) / total) for rows in given
-        )
-        # What this client counts for: 1 if it has the average weight of rows.
-        self._share = total / learner.agreement.total_weight * learner.agreement.clients
+        agreement, rows = learner.agreement, learner.rows(training)
+        # For steps, this client's rows weigh 1 on average. In sums, an average client weighs 1.
+        weights = weights_of(training, agreement)
+        self._training = replace(rows, weights=weights / weights.mean())
+        self._share = weights.sum() / agreement.total_weight * agreement.clients
+        unit = agreement.clients / agreement.sample_weight
+        self._measured = [
+            replace(part, weights=part.weights * unit) for part in (rows, learner.rows(validation))
+        ]
         self._strategy = strategy_class(learner, self._training)
 
     def train(
@@ -56,7 +59,7 @@ class LocalWork:
         """This client's part of the round's sum, or None if its work was not done in time."""
         parameters, strategy = self._learner.parameters, self._strategy
         until = time.monotonic() + _WORKING_SHARE * (parameters.round_deadline or math.inf)
-        tally = self._tally(weights, [self._training, self._validation])
+        tally = self._tally(weights, self._measured)
         rng = np.random.default_rng([parameters.seed, round, self._number])
         self._learner.model.seed(rng.spawn(1)[0])
         per_epoch = math.ceil(len(self._training) / (parameters.batch_size or len(self._training)))
@@ -83,14 +86,14 @@ class LocalWork:
         self._save(round)
         if done < planned and not strategy.keeps_partial_work:
             return None
-        return np.concatenate([update * np.float64(self._share), tally])
+        return np.concatenate([update * self._share, [self._share], tally])
 
     def evaluate(self, weights: np.ndarray) -> np.ndarray:
         """The final tallies. Attacks are on the validation rows, if the job has any."""
-        learner, parts = self._learner, [self._training, self._validation]
+        learner, parts = self._learner, list(self._measured)
         if learner.parameters.evaluate_attacks:
-            validates = learner.parameters.validation_fraction or len(self._validation)
-            rows = self._validation if validates else self._training
+            validates = learner.parameters.validation_fraction or len(parts[1])
+            rows = parts[1] if validates else parts[0]
             parts += [
                 attack(learner, weights, rows) if rows else rows for attack in ATTACKS.values()
             ]
@@ -123,8 +126,7 @@ class LocalWork:
                 yield from map(self._training.take, np.array_split(order, batches))
 
     def _tally(self, weights: np.ndarray, parts: list[Rows]) -> np.ndarray:
-        learner, unit = self._learner, self._share / len(self._training)
-        count = rounds.round_tallies(learner).count
+        learner, count = self._learner, rounds.round_tallies(self._learner).count
         return np.concatenate(
-            [count(learner.margins(weights, rows.x), rows.y, rows.weights * unit) for rows in parts]
+            [count(learner.margins(weights, rows.x), rows.y, rows.weights) for rows in parts]
         )

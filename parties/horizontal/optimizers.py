@@ -6,6 +6,8 @@ import numpy as np
 
 from parties.horizontal.parameters import GradientParameters
 
+_MAX_NORM = 5.0
+
 
 class Optimizer(Protocol):
     state: list[np.ndarray]  # all that a checkpoint needs
@@ -52,7 +54,4 @@ def new_optimizer(parameters: GradientParameters, like: np.ndarray) -> Optimizer
     if parameters.optimizer == "adam":
         return Adam(like)
     # With no learning rate chosen, an outlier or many correlated columns must not blow a step up.
-    return SGD(like, parameters.momentum, None if parameters.learning_rate else MAX_NORM)
-
-
-MAX_NORM = 1.0
+    return SGD(like, parameters.momentum, None if parameters.learning_rate else _MAX_NORM)

@@ -28,8 +28,8 @@ def final_tallies(learner: Learner) -> Tallies:
 
 
 def round_layout(learner: Learner) -> Words:
-    """The weighted update, then the tallies, which start with the training rows' weight."""
-    return Words(len(learner.initial) + round_tallies(learner).size, FRACTION_BITS)
+    """The update times the client's weight, that weight, and the tallies."""
+    return Words(len(learner.initial) + 1 + round_tallies(learner).size, FRACTION_BITS)
 
 
 def final_layout(learner: Learner) -> Words:
@@ -58,7 +58,13 @@ def queue(parameters: GradientParameters, members: Sequence[str], round: int) ->
 def summarise(learner: Learner, weights: np.ndarray, history: list[dict[str, float]]) -> Summary:
     agreement = learner.agreement
     summary = Summary(unit="round", history=history)
-    summary.facts = {"clients": agreement.clients, "rows": agreement.rows, "weights": len(weights)}
+    summary.facts = {
+        "objective": learner.target.describe(),
+        "clients": agreement.clients,
+        "rows": agreement.rows,
+        "rounds": len(history),
+        **{name.replace("_", " "): value for name, value in history[-1].items()},
+    }
     if len(learner.layers) == 2 and len(agreement.encoding.shape) < 2:
         _add_coefficients(summary, learner, weights)
     return summary

@@ -71,10 +71,10 @@ def train_server(
             )
             roll.review(total)
             if total.values is not None:
-                update, tally = np.split(total.values, [len(weights)])
-                if tally[0] <= 0:
+                update, (weight,), tally = np.split(total.values, [len(weights), len(weights) + 1])
+                if weight <= 0:
                     raise ProtocolError("a client sent a weight that cannot be", "clients")
-                weights = strategy.apply(weights, update / tally[0], round)
+                weights = strategy.apply(weights, update / weight, round)
                 if history:  # clients measure the weights that they are sent: the last round's
                     history[-1] = tallies.read(tally) | history[-1]
             last = round + 1 == parameters.rounds

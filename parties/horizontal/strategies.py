@@ -40,10 +40,7 @@ class Strategy(ABC):
         if parameters.learning_rate is not None:
             return parameters.learning_rate
         first = self.default_rates[parameters.optimizer][len(self.learner.layers) != 2]
-        return first * (1 - parameters.momentum) * (1 - round / parameters.rounds) ** DECAY
-
-
-DECAY = 2
+        return first * (1 - parameters.momentum) * (1 - round / parameters.rounds) ** 2
 
 
 class FedSGD(Strategy):
@@ -76,7 +73,7 @@ class FedSGD(Strategy):
 class FedAvg(Strategy):
     """McMahan et al. (2017): clients take several steps, and the server averages the weights."""
 
-    default_rates: ClassVar = {"sgd": (0.5, 0.3), "adam": (0.05, 0.01)}
+    default_rates: ClassVar = {"sgd": (0.7, 0.4), "adam": (0.05, 0.01)}
 
     def update(self, weights: np.ndarray, batches: Iterable[Rows], round: int) -> np.ndarray:
         local, rate = weights.copy(), self.rate(round)

@@ -12,6 +12,7 @@ Number = Annotated[float, Meta(ge=-1e300, le=1e300)]
 Positive = Annotated[float, Meta(gt=0, le=1e300)]
 ColumnKind = Literal["number", "date", "category"]
 Objective = Literal["binary", "multiclass", "regression", "pseudo-huber", "poisson", "tweedie"]
+Directions = dict[str, Annotated[int, Meta(ge=-1, le=1)]]
 History = list[dict[Annotated[str, Meta(pattern=r"^[a-z0-9_]{1,40}\Z")], Number]]
 
 
@@ -34,13 +35,14 @@ class Encoding(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class ColumnsHeld(Message, frozen=True):
-    """The sender's column names and kinds, which of them are empty, and its label settings."""
+    """The sender's column names and kinds, which of them are empty, and how its label is set up."""
 
     kinds: dict[str, ColumnKind | None]  # None for a column with nothing but gaps
     shape: tuple[Count, ...]
     label: str
     positive_label: str | None
     balanced: bool
+    monotone: Directions
 
 
 class NoRows(Message, frozen=True):
@@ -80,7 +82,9 @@ class Agreement(Message, frozen=True):
     label_deviation: Positive
     clients: Annotated[int, Meta(ge=1, le=MAX_CLIENTS)]
     rows: Annotated[int, Meta(ge=1, lt=2**53)]
-    total_weight: Positive
+    sample_weight: Positive  # of all rows
+    total_weight: Positive  # the same, times the classes' weights
+    monotone: Directions
 
 
 class RoundRequest(Message, frozen=True):
@@ -100,4 +104,65 @@ class FinalModel(Message, frozen=True):
     """The finished model, and its metrics over all clients in each round."""
 
     weights: bytes
+    history: History
+
+
+class BinCountsRequest(Message, frozen=True):
+    """Ranges of values that hold many rows. The sender asks for finer counts within them."""
+
+    columns: bytes
+    starts: bytes
+    shifts: bytes
+
+
+class BinCuts(Message, frozen=True):
+    """Where each column of numbers is cut into bins: near the quantiles of all clients' rows."""
+
+    cuts: list[bytes]
+
+
+class TreesSoFar(Message, frozen=True):
+    """The starting score, and in a resumed run the trees that are already grown."""
+
+    forest: bytes
+
+
+class MagnitudesRequest(Message, frozen=True):
+    """The sender starts a round of trees, and asks for the gradients' total size."""
+
+    round: Count
+
+
+class TotalsRequest(Message, frozen=True):
+    """The fixed-point step, which shows that size roughly. The sender asks for their totals."""
+
+    steps: list[Positive]
+
+
+class SummedHistogramsRequest(Message, frozen=True):
+    """The sender asks for the gradients' sum in each bin of these columns and nodes of a tree."""
+
+    output: Count
+    nodes: list[Count]
+    columns: bytes
+
+
+class SplitsChosen(Message, frozen=True):
+    """For some nodes of a tree, the column that splits each and the bins that go left."""
+
+    nodes: list[Count]
+    columns: list[Count]
+    left: list[bytes]
+
+
+class TreesGrown(Message, frozen=True):
+    """A round's trees, with their thresholds and leaves. The sender asks for the model's errors."""
+
+    forest: bytes
+
+
+class FinalForest(Message, frozen=True):
+    """The finished trees, and their metrics over all clients in each round."""
+
+    forest: bytes
     history: History

@@ -1,0 +1,138 @@
+"""A client's part in horizontal trees: it adds its rows' histograms to secure sums."""
+
+from typing import Any
+
+import numpy as np
+
+from parties.algorithm import Trained
+from parties.boosting import routing
+from parties.boosting.criteria import cart_statistics
+from parties.boosting.objectives import Loss
+from parties.boosting.own_columns import NOWHERE, OwnColumns, rows_by_place
+from parties.boosting.parameters import BoostParameters
+from parties.context import Context
+from parties.horizontal.agreement import follow_agreement, has_rows, target_of, weights_of
+from parties.horizontal.arrays import with_columns
+from parties.horizontal.census import validation_rows
+from parties.horizontal.parameters import HorizontalTreeParameters
+from parties.horizontal.trees.bins import follow_bins
+from parties.horizontal.trees.forest import SUM_BITS, ForestShare, Measures, read_forest, summarise
+from parties.table import Table
+from protocol.aggregation.client import Contributor
+from protocol.aggregation.layouts import Wide, Words
+from protocol.messages.horizontal import (
+    Agreement,
+    FinalForest,
+    MagnitudesRequest,
+    SplitsChosen,
+    SummedHistogramsRequest,
+    TotalsRequest,
+    TreesGrown,
+    TreesSoFar,
+)
+
+
+def train_client(table: Table, parameters: HorizontalTreeParameters, context: Context) -> Trained:
+    server, table = context.peer("server"), with_columns(table)
+    contributor = Contributor(server)
+    held_out = validation_rows(table, parameters, context.limits)
+    training = table.take(~held_out)
+    with context.progress.phase("agreement"):
+        agreement = follow_agreement(table, training, parameters, contributor)
+    if has_rows(training):
+        final = _take_part(table, held_out, parameters, agreement, contributor, context)
+    else:
+        context.progress.warn("there are no rows to train on here, so this client is left out")
+        final = server.receive(FinalForest)
+    server.require(final.history, "no metrics")
+    forest = read_forest(server, final.forest, agreement)
+    share = ForestShare(target_of(agreement), agreement.encoding, forest)
+    summary = summarise(share, agreement, final.history)
+    summary.facts["own rows"] = len(training)
+    return Trained(share, summary)
+
+
+def _take_part(
+    table: Table,
+    held_out: np.ndarray,
+    parameters: HorizontalTreeParameters,
+    agreement: Agreement,
+    contributor: Contributor,
+    context: Context,
+) -> FinalForest:
+    server, progress, target = contributor.server, context.progress, target_of(agreement)
+    with progress.phase("binning"):
+        features = agreement.encoding.features
+        bins = follow_bins(table.take(~held_out), features, parameters.bins, contributor)
+        own = OwnColumns(table, bins, [])
+    forest = read_forest(server, server.receive(TreesSoFar).forest, agreement)
+    margins = routing.margins(forest, table)
+    y, weights = target.encode(table.labelled()), weights_of(table, agreement)
+    sample_weights = np.ones(len(table)) if table.weights is None else table.weights
+    measures, me = Measures(parameters, agreement), list(context.roles).index(context.name)
+    done = len(forest.trees) // target.width
+    total = parameters.trees if isinstance(parameters, BoostParameters) else 1
+
+    progress.step("tree", done, total, {})
+    while isinstance(request := server.receive(MagnitudesRequest, FinalForest), MagnitudesRequest):
+        server.require(request.round == done < total, "a round out of order")
+        sampled = ~held_out
+        if isinstance(parameters, BoostParameters):
+            values = Loss(target, parameters).derivatives(y, margins, weights)
+            random = np.random.default_rng([parameters.seed, done, me])
+            sampled &= random.random(len(table)) < parameters.subsample
+        else:
+            values = cart_statistics(target, y if target.classes else y - margins[:, 0], weights)
+        values[~sampled] = 0
+
+        with progress.phase("histograms"):
+            # All clients use one fixed-point step, sized so that no sum can wrap.
+            magnitudes = np.abs(values).sum(axis=0)
+            contributor.add(Wide(len(magnitudes)), magnitudes)
+            steps = np.array(server.receive(TotalsRequest).steps)
+            server.require(steps.shape == magnitudes.shape, "the wrong number of steps")
+            server.require((magnitudes / 2.0 ** (SUM_BITS - 1) <= steps).all(), "too small a step")
+            fixed = np.rint(values / steps).astype(np.int64)
+            contributor.add(Words(len(steps)), fixed.sum(axis=0))
+            trees = target.width if isinstance(parameters, BoostParameters) else 1
+            grown = _answer_grower(own, np.hsplit(fixed, trees), parameters.depth, contributor)
+
+        with progress.phase("metrics"):
+            margins += routing.margins(read_forest(server, grown.forest, agreement), table)
+            contributor.add(measures.layout, measures.count(margins, y, sample_weights, held_out))
+        progress.step("tree", done := done + 1, total, {})
+    return request
+
+
+def _answer_grower(
+    own: OwnColumns, statistics: list[np.ndarray], depth: int, contributor: Contributor
+) -> TreesGrown:
+    """Sum and split as asked, until the round's trees are grown. Each has its `statistics`."""
+    server, columns = contributor.server, own.columns
+    output, node_of_row, count = -1, np.zeros(0, np.int32), 0
+    while True:
+        request: Any = server.receive(SummedHistogramsRequest, SplitsChosen, TreesGrown)
+        if isinstance(request, TreesGrown):
+            return request
+        if isinstance(request, SummedHistogramsRequest) and request.output != output:
+            server.require(output < request.output < len(statistics), "a tree out of order")
+            output, node_of_row, count = request.output, np.zeros(len(statistics[0]), np.int32), 1
+        nodes = request.nodes
+        server.require(0 < len(set(nodes)) == len(nodes) and max(nodes) < count, "unknown nodes")
+        place = np.full(count, NOWHERE, np.int32)
+        place[nodes] = np.arange(len(nodes))
+        places = place[node_of_row]
+
+        if isinstance(request, SummedHistogramsRequest):
+            wanted = np.repeat(server.flags(request.columns, len(columns)), columns.sizes)
+            sums = own.histograms(statistics[output], places, len(nodes))[:, wanted]
+            contributor.add(Words(sums.size), sums.ravel())
+            continue
+        server.require(len(nodes) == len(request.columns) == len(request.left), "broken splits")
+        server.require(max(request.columns) < len(columns), "an unknown column")
+        server.require(count + 2 * len(nodes) < 2 ** (depth + 1), "too many nodes")
+        moving = rows_by_place(places, len(nodes))
+        for rows, column, flags in zip(moving, request.columns, request.left, strict=True):
+            left = server.flags(flags, int(columns.sizes[column]))[own.codes[column, rows]]
+            node_of_row[rows] = count + ~left
+            count += 2

@@ -1,0 +1,123 @@
+"""The finished trees, which every party holds whole, and what all parties measure about them."""
+
+
+import msgspec
+import numpy as np
+
+from parties.algorithm import Summary
+from parties.boosting import routing
+from parties.boosting.objectives import Loss
+from parties.boosting.parameters import BoostParameters
+from parties.boosting.trees import Forest, Tree
+from parties.horizontal.agreement import target_of
+from parties.horizontal.arrays import with_columns
+from parties.horizontal.inputs import check_columns
+from parties.horizontal.parameters import HorizontalTreeParameters
+from parties.horizontal.tallies import Tallies
+from parties.labels import Target
+from parties.table import Kind, Table
+from protocol.aggregation.layouts import Wide
+from protocol.channel import Channel
+from protocol.messages.horizontal import Agreement, Encoding, Feature
+
+SUM_BITS = 53  # what is left of a word beside the room for every client
+
+
+class ForestShare(msgspec.Struct, frozen=True):
+    target: Target
+    encoding: Encoding
+    forest: Forest
+
+    @property
+    def features(self) -> tuple[Feature, ...]:
+        return self.encoding.features
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        return {feature.name: feature.kind for feature in self.features}
+
+
+def score(share: ForestShare, table: Table, channels: list[Channel]) -> np.ndarray:
+    table = with_columns(table)
+    check_columns(table, share.encoding)
+    return routing.margins(share.forest, table)
+
+
+def compact(base: list[float], trees: list[Tree], source: Forest) -> Forest:
+    """Copies of some of the source's trees, with only the rules that they use."""
+    forest = msgspec.convert(msgspec.to_builtins(Forest(base, trees)), Forest)
+    forest.rules = [source.rules[record] for record in forest.renumber(None)]
+    return forest
+
+
+def read_forest(server: Channel, data: bytes, agreement: Agreement) -> Forest:
+    try:
+        forest = msgspec.msgpack.decode(data, type=Forest)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise server.blame("malformed trees") from None
+    width, features = target_of(agreement).width, agreement.encoding.features
+    is_text = {feature.name: feature.kind == "category" for feature in features}
+    numbers = [*forest.base, *(rule.threshold or 0.0 for rule in forest.rules)]
+    sound = len(forest.base) == width
+    sound &= all(is_text.get(rule.column) == (rule.threshold is None) for rule in forest.rules)
+    for tree in forest.trees:
+        size = len(tree.nodes[0].value) if tree.nodes else 0
+        sound &= size > 0 and 0 <= tree.output <= width - size
+        # Each node but the root is the child of one earlier node.
+        sound &= [node.left for node in tree.splits()] == list(range(1, len(tree.nodes), 2))
+        sound &= len(tree.nodes) % 2 == 1
+        for number, node in enumerate(tree.nodes):
+            numbers += [*node.value, node.gain, node.cover]
+            sound &= len(node.value) == size and node.party is None
+            sound &= not node.left or (node.left > number and 0 <= node.record < len(forest.rules))
+    server.require(sound and np.isfinite(numbers).all(), "malformed trees")
+    return forest
+
+
+class Measures:
+    """Tallies of the training and validation rows, then each one's total loss if that is extra."""
+
+    def __init__(self, parameters: HorizontalTreeParameters, agreement: Agreement) -> None:
+        self._target = target_of(agreement)
+        self._tallies = Tallies(self._target, ("train", "validation"))
+        loss = Loss(self._target, parameters) if isinstance(parameters, BoostParameters) else None
+        self._loss = loss if loss and loss.metric == "loss" else None
+        self.layout = Wide(self._tallies.size + 2)
+
+    def count(
+        self, margins: np.ndarray, y: np.ndarray, weights: np.ndarray, held_out: np.ndarray
+    ) -> list[float]:
+        scores = margins if self._target.classes else self._target.outputs(margins)
+        losses = self._loss.row_losses(y, scores) if self._loss else np.zeros(len(y))
+        parts = (~held_out, held_out)
+        tallies = [self._tallies.count(scores[rows], y[rows], weights[rows]) for rows in parts]
+        return [*np.concatenate(tallies), *(weights[rows] @ losses[rows] for rows in parts)]
+
+    def read(self, summed: np.ndarray) -> dict[str, float]:
+        tallies, losses = np.split(summed.astype(np.float64), [self._tallies.size])
+        metrics, weights = self._tallies.read(tallies), tallies[:: self._tallies.part_size]
+        for part, loss, weight in zip(self._tallies.parts, losses, weights, strict=True):
+            if self._loss and weight > 0:
+                metrics[f"{part}_loss"] = float(loss / weight)
+        return metrics
+
+
+def summarise(share: ForestShare, agreement: Agreement, history: list[dict[str, float]]) -> Summary:
+    forest = share.forest
+    summary = Summary(unit="tree", history=history)
+    summary.facts = {
+        "objective": share.target.describe(),
+        "clients": agreement.clients,
+        "rows": agreement.rows,
+        "trees": len(forest.trees),
+    }
+    kept = len(history)
+    if 0 < len(forest.trees) // share.target.width < kept:
+        summary.facts["best round"] = kept = len(forest.trees) // share.target.width
+    summary.facts |= {name.replace("_", " "): value for name, value in history[kept - 1].items()}
+    summary.facts["importance"] = "share of gain"
+    summary.importance = dict.fromkeys(share.kinds, 0.0)
+    total = sum(node.gain for node in forest.splits(None)) or 1.0
+    for node in forest.splits(None):
+        summary.importance[forest.rules[node.record].column] += node.gain / total
+    return summary

@@ -1,0 +1,200 @@
+"""The server's part in horizontal trees: the grower, on histograms summed over all clients."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from parties.algorithm import Trained
+from parties.boosting.binning import Bins
+from parties.boosting.criteria import Impurity, SecondOrder
+from parties.boosting.grower import Branch, column_sampler, grow, prune
+from parties.boosting.objectives import Loss
+from parties.boosting.parameters import BoostParameters
+from parties.boosting.splits import Columns, Split
+from parties.boosting.statistics import steps_for
+from parties.boosting.trees import Forest, Rule, Tree
+from parties.context import Context
+from parties.horizontal.agreement import lead_agreement, target_of
+from parties.horizontal.parameters import HorizontalTreeParameters
+from parties.horizontal.trees.bins import announcement, find_summed_bins
+from parties.horizontal.trees.forest import SUM_BITS, ForestShare, Measures, compact, summarise
+from parties.metrics import HIGHER_IS_BETTER
+from protocol.aggregation.layouts import Layout, Wide, Words
+from protocol.aggregation.server import Collector
+from protocol.channel import Channel, pack_flags
+from protocol.errors import InputError
+from protocol.messages.base import Message
+from protocol.messages.horizontal import (
+    Agreement,
+    FinalForest,
+    MagnitudesRequest,
+    SplitsChosen,
+    SummedHistogramsRequest,
+    TotalsRequest,
+    TreesGrown,
+    TreesSoFar,
+)
+
+_WORDS_A_SUM = 2**22
+
+
+class ForestCheckpoint(msgspec.Struct):
+    forest: Forest
+    history: list[dict[str, float]] = []
+
+
+@dataclass(frozen=True)
+class Members:
+    """The clients that have rows."""
+
+    collector: Collector
+    channels: list[Channel]
+
+    def sum(self, request: Message, layout: Layout) -> np.ndarray:
+        return self.collector.sum_of_all(request, layout, [c.peer for c in self.channels])
+
+    def tell(self, message: Message) -> None:
+        for channel in self.channels:
+            channel.send(message)
+
+
+def train_server(table: None, parameters: HorizontalTreeParameters, context: Context) -> Trained:
+    progress, collector = context.progress, Collector(context.peers("client"))
+    with progress.phase("agreement"):
+        agreement, names = lead_agreement(parameters, context, collector, min_clients=2)
+    members = Members(collector, [context.channels[name] for name in names])
+    with progress.phase("binning"):
+        bins = find_summed_bins(agreement.encoding.features, parameters.bins, members.sum)
+        members.tell(announcement(bins))
+
+    state = ForestCheckpoint(Forest(_start(parameters, agreement)))
+    if done := max(context.checkpoints.steps(), default=0):
+        state = context.checkpoints.load(done, ForestCheckpoint)
+    forest, history = state.forest, state.history
+    members.tell(TreesSoFar(msgspec.msgpack.encode(forest)))
+
+    measures = Measures(parameters, agreement)
+    total = parameters.trees if isinstance(parameters, BoostParameters) else 1
+    progress.step("tree", done, total, {})
+    while (kept := _rounds_to_keep(parameters, agreement, history, total)) is None:
+        with progress.phase("histograms"):
+            trees = _grow_round(len(history), parameters, agreement, bins, forest.rules, members)
+        forest.trees += trees
+        with progress.phase("metrics"):
+            grown = compact([0.0] * len(forest.base), trees, forest)
+            summed = members.sum(TreesGrown(msgspec.msgpack.encode(grown)), measures.layout)
+            history.append(measures.read(summed))
+        with progress.phase("checkpoints"):
+            context.checkpoints.save(len(history), state)
+        progress.step("tree", len(history), total, history[-1])
+
+    forest = compact(forest.base, forest.trees[: kept * len(forest.trees) // len(history)], forest)
+    collector.announce(FinalForest(msgspec.msgpack.encode(forest), history))
+    share = ForestShare(target_of(agreement), agreement.encoding, forest)
+    return Trained(share, summarise(share, agreement, history))
+
+
+def _grow_round(
+    round: int,
+    parameters: HorizontalTreeParameters,
+    agreement: Agreement,
+    bins: Sequence[Bins],
+    rules: list[Rule],
+    members: Members,
+) -> list[Tree]:
+    """One round of boosting, with a tree for each output, or CART's only tree."""
+    target = target_of(agreement)
+    boosts = isinstance(parameters, BoostParameters)
+    slots = 2 * target.width if boosts else max(len(target.classes), 1) + 2
+    magnitudes = members.sum(MagnitudesRequest(round), Wide(slots))
+    steps = steps_for(magnitudes.astype(np.float64), SUM_BITS)
+    totals = members.sum(TotalsRequest(steps.tolist()), Words(slots))
+    columns = Columns(
+        np.array([each.size for each in bins], np.int64),
+        np.array([each.cuts is None for each in bins], bool),
+        np.array([agreement.monotone.get(each.name, 0) for each in bins], np.int8),
+    )
+    if not isinstance(parameters, BoostParameters):
+        source = SummedHistograms(columns, bins, rules, members, 0, slots)
+        nodes = grow(source, totals, Impurity(parameters, steps, target), parameters)
+        return [Tree(prune(nodes, parameters.ccp_alpha)[0] if parameters.ccp_alpha else nodes)]
+    sampler = column_sampler(parameters, np.random.default_rng([parameters.seed, round]))
+    trees = []
+    for output in range(target.width):
+        own = slice(2 * output, 2 * output + 2)
+        source = SummedHistograms(columns, bins, rules, members, output, 2)
+        criterion = SecondOrder(parameters, steps[own], Loss(target, parameters).max_delta_step)
+        trees.append(Tree(grow(source, totals[own], criterion, parameters, sampler), output))
+    return trees
+
+
+@dataclass
+class SummedHistograms:
+    """The grower's source for one tree. The clients keep track of which rows are in which node."""
+
+    columns: Columns
+    bins: Sequence[Bins]
+    rules: list[Rule]
+    members: Members
+    output: int
+    slots: int
+
+    def usable(self, node: int) -> np.ndarray:
+        return np.ones(len(self.columns), bool)
+
+    def histograms(self, nodes: list[int], columns: np.ndarray) -> np.ndarray:
+        sums = np.zeros((len(nodes), self.columns.bin_count, self.slots), np.int64)
+        wanted = np.repeat(columns, self.columns.sizes)
+        words = int(wanted.sum()) * self.slots
+        at_once = max(_WORDS_A_SUM // words, 1)
+        for start in range(0, len(nodes), at_once):
+            some = nodes[start : start + at_once]
+            request = SummedHistogramsRequest(self.output, some, pack_flags(columns))
+            summed = self.members.sum(request, Words(len(some) * words))
+            sums[start : start + at_once, wanted] = summed.reshape(len(some), -1, self.slots)
+        return sums
+
+    def split(self, splits: dict[int, Split], first_child: int) -> list[Branch]:
+        chosen = splits.values()
+        ways = [pack_flags(split.left) for split in chosen]
+        self.members.tell(SplitsChosen(list(splits), [split.column for split in chosen], ways))
+        branches = []
+        for split in chosen:
+            # Either child's histogram costs the same to mask and send.
+            branches.append(Branch(None, split.column, len(self.rules), left_is_smaller=True))
+            self.rules.append(self.bins[split.column].rule(split.left, split.next_bin))
+        return branches
+
+
+def _start(parameters: HorizontalTreeParameters, agreement: Agreement) -> list[float]:
+    """The margins before any tree, from a row for each class or one with the mean label."""
+    target = target_of(agreement)
+    if not isinstance(parameters, BoostParameters):
+        if agreement.monotone:
+            raise InputError("monotone constraints are for secureboost, not for cart")
+        return [agreement.label_mean] * target.width
+    if not target.classes:
+        return Loss(target, parameters).start(np.array([agreement.label_mean]), np.ones(1))
+    totals = np.array(agreement.class_totals)
+    weights = np.sign(totals) if agreement.balanced else totals
+    return Loss(target, parameters).start(np.arange(len(totals), dtype=np.float64), weights)
+
+
+def _rounds_to_keep(
+    parameters: HorizontalTreeParameters,
+    agreement: Agreement,
+    history: list[dict[str, float]],
+    total: int,
+) -> int | None:
+    """None while training goes on."""
+    done = len(history)
+    if not (isinstance(parameters, BoostParameters) and parameters.early_stopping_rounds and done):
+        return done if done == total else None
+    name = parameters.eval_metric or Loss(target_of(agreement), parameters).metric
+    if f"validation_{name}" not in history[-1]:
+        raise InputError(f"early stopping needs validation rows on which to measure {name}")
+    sign = -1 if name in HIGHER_IS_BETTER else 1
+    best = 1 + int(np.argmin([sign * entry[f"validation_{name}"] for entry in history]))
+    return best if done == total or done - best >= parameters.early_stopping_rounds else None
