@@ -4,7 +4,7 @@ import datetime
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from protocol.errors import InputError
+
+Values: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Cells:
     """`values` are strings, integers, floats, booleans or timestamps, with nulls for gaps."""
 
     name: str
-    values: pa.Array | pa.ChunkedArray
+    values: Values
     places: Places
     categorical: bool = False  # the source itself says so
 
@@ -97,7 +99,7 @@ def from_objects(values: Sequence[Any], decimal: str) -> pa.Array:
     return pa.array([spell(value, decimal) for value in values], pa.large_string())
 
 
-def from_series(series: pd.Series, decimal: str) -> tuple[pa.Array | pa.ChunkedArray, bool]:
+def from_series(series: pd.Series, decimal: str) -> tuple[Values, bool]:
     """A DataFrame's column as `Cells.values`, and whether it is categorical."""
     dtype = series.dtype
     if isinstance(dtype, pd.CategoricalDtype):
@@ -108,15 +110,20 @@ def from_series(series: pd.Series, decimal: str) -> tuple[pa.Array | pa.ChunkedA
         return from_series(series.sparse.to_dense(), decimal)
     if dtype.kind in "Oc" and not isinstance(dtype, pd.StringDtype | pd.ArrowDtype):
         return from_objects(series.tolist(), decimal), False
-    values = pa.array(series, from_pandas=True)
+    return from_arrow(pa.array(series, from_pandas=True), decimal)
+
+
+def from_arrow(values: Values, decimal: str) -> tuple[Values, bool]:
     categorical = pa.types.is_dictionary(values.type)
     if categorical:
         values = values.cast(values.type.value_type)
     return _in_basic_type(values, decimal), categorical
 
 
-def _in_basic_type(values: pa.Array | pa.ChunkedArray, decimal: str) -> pa.Array | pa.ChunkedArray:
+def _in_basic_type(values: Values, decimal: str) -> Values:
     kind, types = values.type, pa.types
+    if isinstance(kind, pa.ExtensionType):  # such as pandas' periods, which have their own text
+        return from_objects(values.to_pandas().tolist(), decimal)
     if types.is_date(kind) or types.is_timestamp(kind):
         return values.cast(pa.timestamp("us"), safe=False)  # in UTC, if it had a time zone
     if types.is_duration(kind):

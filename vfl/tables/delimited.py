@@ -35,10 +35,12 @@ from vfl.tables.sheet import (
     name_key,
 )
 
-BLOCK_CHARACTERS = 8_000_000
+# Each column of a block costs a few calls, so a wide file gets larger blocks.
+BLOCK_CHARACTERS_A_COLUMN = 150_000
+_LARGEST_BLOCK = 48_000_000
 _SAMPLE_CELLS = 100_000
 
-Block = tuple[list[pa.Array], np.ndarray]  # the text of each column, and each row's line
+Block = tuple[list[pa.ChunkedArray], np.ndarray]  # the text of each column, and each row's line
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ class TextFile:
         if unclear and not proven and not settled and self.separator == ";":
             raise InputError(
                 f"{quote(unclear)} is ambiguous in a file with semicolons: "
-                "pass --decimal . if it is a fraction, or --thousands . if it is a whole number"
+                "pass --decimal '.' if it is a fraction, or --thousands '.' if it is whole"
             )
         return notation
 
@@ -120,7 +122,7 @@ class TextFile:
     ) -> tuple[list[pa.ChunkedArray | None], np.ndarray]:
         """Float64 for a column of nothing but numbers; None for one that stopped being so."""
         width = len(self.names)
-        texts: dict[int, list[pa.Array]] = {i: [] for i in as_text}
+        texts: dict[int, list[pa.ChunkedArray]] = {i: [] for i in as_text}
         numbers = {i: bytearray() for i in range(width) if i not in as_text}
         lines, rows = [np.empty(0, np.int64)], 0
         for block, block_lines in self._blocks():
@@ -136,7 +138,7 @@ class TextFile:
             limits.check_size(rows, width)
         columns: list[pa.ChunkedArray | None] = [None] * width
         for i, chunks in texts.items():
-            columns[i] = pa.chunked_array(chunks, pa.string())
+            columns[i] = pa.chunked_array([c for part in chunks for c in part.chunks], pa.string())
         for i, buffer in numbers.items():
             columns[i] = pa.chunked_array([np.frombuffer(buffer)])
         return columns, np.concatenate(lines)
@@ -146,7 +148,8 @@ class TextFile:
             return
         with _text(self.path, self.encoding) as stream:
             line = sum(1 for _ in itertools.islice(_lines(stream), self.lines_before_data))
-            while text := stream.read(BLOCK_CHARACTERS):
+            size = min(BLOCK_CHARACTERS_A_COLUMN * len(self.names), _LARGEST_BLOCK)
+            while text := stream.read(size):
                 text += next(_lines(stream), "")
                 text += "" if text.endswith("\n") else "\n"
                 count = text.count("\n")
@@ -159,7 +162,7 @@ class TextFile:
                     (columns, lines), line = self._split_irregular(text, stream, line, line + count)
                 yield _without_empty_rows(columns, lines)
 
-    def _split_regular(self, text: str, lines: int) -> list[pa.Array] | None:
+    def _split_regular(self, text: str, lines: int) -> list[pa.ChunkedArray] | None:
         """None unless each of the lines is exactly one row."""
         if '"' in text and f'{self.separator} "' in text:
             return None  # Arrow takes a quote after a space literally
@@ -183,7 +186,7 @@ class TextFile:
             return None
         if len(table) != lines or "\n" in (table[-1][-1].as_py() or ""):
             return None
-        return [column.combine_chunks() for column in table.columns]
+        return table.columns
 
     def _split_irregular(self, text: str, more: TextIO, line: int, end: int) -> tuple[Block, int]:
         """Also gives the last line read, which is past `end` if a quoted cell ran on."""
@@ -194,8 +197,8 @@ class TextFile:
             if "".join(row).strip():
                 if len(row) < width or "".join(row[width:]).strip():
                     raise InputError(
-                        f"line {first} has {len(row):,} cells, but the header on line "
-                        f"{self.header_line} has {width:,}: {quote(self.separator.join(row))}. "
+                        f"line {first} does not have the {width:,} cells of the header on line "
+                        f"{self.header_line} but {len(row):,}: {quote(self.separator.join(row))}. "
                         f"Put quotes around a cell with {self.separator!r} in it, "
                         "or pass --separator or --skip-rows"
                     )
@@ -204,7 +207,9 @@ class TextFile:
             if last >= end:
                 end = last
                 break
-        columns = [pa.array([row[i] or None for row in rows], pa.string()) for i in range(width)]
+        columns = [
+            pa.chunked_array([[row[i] or None for row in rows]], pa.string()) for i in range(width)
+        ]
         return (columns, np.array(lines, np.int64)), end
 
     def _refuse_early(self, lines_per_character: float) -> None:
@@ -214,7 +219,7 @@ class TextFile:
         if _is_gzip(self.path) or expected > min(limits.MAX_ROWS, limits.MAX_CELLS // width):
             with _text(self.path, self.encoding) as stream:
                 rows, characters = -self.lines_before_data, 0
-                while text := stream.read(BLOCK_CHARACTERS):
+                while text := stream.read(2**20):
                     rows, characters = rows + text.count("\n"), characters + len(text)
                     limits.check_size(rows, width)
                     limits.check_limit(characters, limits.MAX_TEXT_BYTES, "bytes")
@@ -267,7 +272,7 @@ def _records(
         ) from None
 
 
-def _without_empty_rows(columns: list[pa.Array], lines: np.ndarray) -> Block:
+def _without_empty_rows(columns: list[pa.ChunkedArray], lines: np.ndarray) -> Block:
     """Spreadsheets save rows of bare separators."""
     empty = np.ones(len(lines), bool)
     for column in columns:

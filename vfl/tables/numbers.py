@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from protocol.errors import InputError
-from vfl.tables.cells import Cells, quote
+from vfl.tables.cells import Cells, Values, quote
 from vfl.tables.options import FileOptions
 from vfl.tables.schema import Notation
 
@@ -36,7 +36,7 @@ _LOOSE = re.compile(
 _THOUSANDS = {",": ",", ".": r"\.", " ": "[ \u00a0\u202f]", "'": "['\u2019]", "_": "_"}
 
 
-def parse_numbers(text: pa.Array | pa.ChunkedArray, notation: Notation) -> np.ndarray | None:
+def parse_numbers(text: Values, notation: Notation) -> np.ndarray | None:
     """Float64 with NaN for a missing mark; None if some cell is neither that nor a number."""
     # A cast is slow to fail, so each is first tried on a few cells.
     if notation.decimal == "." and notation.thousands is None:
@@ -93,7 +93,7 @@ def not_a_number(cells: Cells, notation: Notation, otherwise: str = "") -> Input
     word = words[codes[bad][0]]
     cures = [flags for flags, other in _OTHER_NOTATIONS.items() if are_numbers([word], other)[0]]
     if cures:
-        cure = f"Pass {' or '.join(cures[:2] if _is_grouped(word) else cures[:1])}"
+        cure = f"Pass {' or '.join(cures[:2] if _is_grouped(word) else cures[:1])} to read it"
     elif looks_like_number(word):
         cure = "Write it as a plain number"
     else:
@@ -102,12 +102,12 @@ def not_a_number(cells: Cells, notation: Notation, otherwise: str = "") -> Input
 
 
 _OTHER_NOTATIONS = {
-    "--decimal .": Notation(),
-    "--thousands ,": Notation(".", ","),
-    "--decimal ,": Notation(","),
-    "--thousands .": Notation(",", "."),
+    "--decimal '.'": Notation(),
+    "--thousands ','": Notation(".", ","),
+    "--decimal ','": Notation(","),
+    "--thousands '.'": Notation(",", "."),
     "--thousands ' '": Notation(".", " "),
-    "--thousands ' ' --decimal ,": Notation(",", " "),
+    "--thousands ' ' --decimal ','": Notation(",", " "),
     '--thousands "\'"': Notation(".", "'"),
 }
 
@@ -139,7 +139,7 @@ def _is_grouped(word: str) -> bool:
     return re.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", word.strip()) is not None
 
 
-def _standard(text: pa.Array | pa.ChunkedArray, notation: Notation) -> pa.Array | pa.ChunkedArray:
+def _standard(text: Values, notation: Notation) -> Values:
     """Numbers with a decimal point and nothing between thousands; null for a missing mark."""
     text = pc.utf8_trim_whitespace(text)
     text = pc.if_else(pc.is_in(text, value_set=_marks(notation)), None, text)
@@ -160,5 +160,5 @@ def _marks(notation: Notation) -> pa.Array:
     return pa.array([*MISSING_AMONG_NUMBERS, *notation.missing])
 
 
-def _cast(text: pa.Array | pa.ChunkedArray) -> np.ndarray:
+def _cast(text: Values) -> np.ndarray:
     return np.asarray(text.cast(pa.float64()))

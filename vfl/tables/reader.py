@@ -174,6 +174,8 @@ def _dropped(
 ) -> set[int]:
     """The columns that have no role and yet are no features."""
     dropped = set(sheet.not_features)
+    if not reading.schema.id_required:
+        dropped.update(sheet.matches("id"))
     for name in options.drop:
         dropped.update(sheet.matches(name) or [sheet.require(name, "--drop")])
     # pandas and R save row numbers under no name, once more at each saving.

@@ -1,20 +1,22 @@
 """A table as its source gave it: where its header is, and how names find their columns."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from protocol.errors import InputError
-from vfl.tables.cells import Cells, Places, from_series, listed, quote, tidy
+from vfl.tables.cells import Cells, Places, Values, listed, quote, tidy
 from vfl.tables.schema import Notation
 
 HEADER_SEARCH_ROWS = 50
 FIRST_UNNAMED = "Unnamed: 0"  # as pandas calls it, so a file and its DataFrame agree
+
+# Fetches a column only when it is needed, and says whether the source calls it categorical.
+Loader = Callable[[], tuple[Values, bool]]
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Wanted:
 @dataclass
 class Sheet:
     names: list[str]
-    columns: list[pa.Array | pa.ChunkedArray | pd.Series | None]
+    columns: list[Values | Loader | None]
     places: Places
     notation: Notation
     separator: str | None = None
@@ -47,10 +49,10 @@ class Sheet:
 
     def cells(self, column: int) -> Cells:
         name, values, categorical = self.names[column], self.columns[column], False
-        if isinstance(values, pd.Series):
+        if callable(values):
             try:
-                values, categorical = from_series(values, self.notation.decimal)
-            except (InputError, UnicodeError, pa.ArrowException) as error:
+                values, categorical = values()
+            except (InputError, OSError, UnicodeError, pa.ArrowException) as error:
                 raise InputError(f"column {quote(name)}: {error}; --drop leaves it out") from None
         if values is None:
             raise LookupError(f"column {column} was already released")

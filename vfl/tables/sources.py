@@ -4,16 +4,27 @@ import os
 import warnings
 import zipfile
 import zlib
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet
 
 from protocol.errors import InputError
 from vfl.tables import limits
-from vfl.tables.cells import Places, from_objects, listed, quote, spell
+from vfl.tables.cells import (
+    Places,
+    Values,
+    from_arrow,
+    from_objects,
+    from_series,
+    listed,
+    quote,
+    spell,
+)
 from vfl.tables.delimited import TextFile
 from vfl.tables.numbers import declared_notation
 from vfl.tables.options import FileOptions
@@ -29,7 +40,7 @@ def open_sheet(
     source: Source, options: FileOptions, wanted: Wanted, trained: Schema | None
 ) -> Sheet:
     if isinstance(source, pd.DataFrame):
-        return _from_frame(source, _notation(options, trained, None), "position", 0)
+        return _from_frame(source, _notation(options, trained, None))
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"expected a path or a pandas DataFrame, not {type(source).__name__}")
     path = Path(source).expanduser()
@@ -37,10 +48,10 @@ def open_sheet(
     try:
         if not path.exists():
             raise InputError("no such file")
-        if suffix in (".parquet", ".pq"):
-            return _from_parquet(path, _notation(options, trained, None))
         if not path.is_file():
             raise InputError("it is a folder" if path.is_dir() else "it is not a regular file")
+        if suffix in (".parquet", ".pq"):
+            return _from_parquet(path, _notation(options, trained, None))
         if suffix in (".xlsx", ".xlsm"):
             return _from_workbook(path, options, wanted, _notation(options, trained, None))
         if suffix in _UNREADABLE:
@@ -68,7 +79,7 @@ def _from_text(path: Path, options: FileOptions, wanted: Wanted, trained: Schema
     return file.read(notation, wanted)
 
 
-def _from_frame(frame: pd.DataFrame, notation: Notation, unit: str, first: int) -> Sheet:
+def _from_frame(frame: pd.DataFrame, notation: Notation) -> Sheet:
     limits.check_size(*frame.shape)
     names = column_names([_label_text(name) for name in frame.columns])
     columns = [series for _, series in frame.items()]
@@ -77,8 +88,13 @@ def _from_frame(frame: pd.DataFrame, notation: Notation, unit: str, first: int) 
         if name is not None and _label_text(name) not in names:
             names.append(_label_text(name))
             columns.append(pd.Series(frame.index.get_level_values(level)))
-    places = Places(unit, np.arange(len(frame)) + first)
-    return Sheet(names, columns, places, notation, not_features=frozenset(range(width, len(names))))
+    return Sheet(
+        names,
+        [partial(from_series, series, notation.decimal) for series in columns],
+        Places("position", np.arange(len(frame))),
+        notation,
+        not_features=frozenset(range(width, len(names))),
+    )
 
 
 def _label_text(name: Any) -> str:
@@ -88,16 +104,32 @@ def _label_text(name: Any) -> str:
 
 
 def _from_parquet(path: Path, notation: Notation) -> Sheet:
-    import pyarrow.dataset
-
     try:
-        dataset = pyarrow.dataset.dataset(path.resolve(), format="parquet", partitioning="hive")
-        limits.check_size(dataset.count_rows(), len(dataset.schema))
-        table = dataset.to_table(use_threads=False, batch_readahead=1, fragment_readahead=1)
-        # Through pandas, which restores an index that it stored as metadata. Nothing is copied.
-        return _from_frame(table.to_pandas(types_mapper=pd.ArrowDtype), notation, "row", 1)
+        file = pyarrow.parquet.ParquetFile(path)
     except pa.ArrowException as error:
         raise InputError(f"it is not a readable Parquet file: {error}") from None
+    rows, schema = file.metadata.num_rows, file.schema_arrow
+    limits.check_size(rows, len(schema))
+
+    def load(name: str) -> tuple[Values, bool]:
+        return from_arrow(file.read([name], use_threads=False)[name], notation.decimal)
+
+    names = column_names(schema.names)
+    sheet = Sheet(
+        names,
+        [partial(load, n) for n in schema.names],
+        Places("row", np.arange(rows) + 1),
+        notation,
+    )
+    # pandas stores an index as a column or, if it counts in steps, as a description alone.
+    for index in (schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(index, str):
+            sheet.not_features |= set(schema.get_all_field_indices(index))
+        elif index["name"] is not None and _label_text(index["name"]) not in names:
+            sheet.not_features |= {len(names)}
+            sheet.names.append(_label_text(index["name"]))
+            sheet.columns.append(pa.array(index["start"] + index["step"] * np.arange(rows)))
+    return sheet
 
 
 def _from_workbook(path: Path, options: FileOptions, wanted: Wanted, notation: Notation) -> Sheet:

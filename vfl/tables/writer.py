@@ -1,5 +1,6 @@
 """Our own CSV files: UTF-8, floats at full precision, gaps as empty cells."""
 
+import itertools
 import os
 import re
 import secrets
@@ -16,11 +17,11 @@ _SIGNED_NUMBER = re.compile(r"[+-](\d[\d ]*\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """Writes all of the file or none of it. The index is not written."""
-    safe = frame.rename(columns=_as_text)
+    safe = frame.rename(columns=_as_text).reset_index(drop=True)
     for position, dtype in enumerate(frame.dtypes):
         if not pd.api.types.is_numeric_dtype(dtype):
             cells = [_as_text(cell) for cell in frame.iloc[:, position].tolist()]
-            safe.isetitem(position, pd.Series(cells, frame.index, dtype=object).array)
+            safe.isetitem(position, pd.Series(cells, dtype=object))
     path = Path(path)
     try:
         if path.exists() and not path.is_file():
@@ -43,8 +44,11 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
 
 def _write(frame: pd.DataFrame, path: Path, name: str) -> None:
     compression = "gzip" if name.lower().endswith(".gz") else None
+    # Python's csv quotes a carriage return only if its own lines end in one.
+    text = itertools.chain(frame.columns, *(c for _, c in frame.items() if c.dtype == object))
+    ending = "\r\n" if any(isinstance(cell, str) and "\r" in cell for cell in text) else "\n"
     with path.open("wb") as file:
-        frame.to_csv(file, index=False, lineterminator="\n", compression=compression)
+        frame.to_csv(file, index=False, lineterminator=ending, compression=compression)
 
 
 def _as_text(cell: Any) -> Any:
