@@ -114,7 +114,8 @@ def boost(**given):
 
 
 def fit_xgboost(frame, y, parameters, weights=None, monotone=None, **options):
-    shared = ["learning_rate", "reg_lambda", "reg_alpha", "gamma", "min_child_weight", "max_delta_step", "base_score", "max_cat_to_onehot", "max_cat_threshold"]
+    shared = ["learning_rate", "reg_lambda", "reg_alpha", "gamma", "min_child_weight"]
+    shared += ["max_delta_step", "base_score", "max_cat_to_onehot", "max_cat_threshold"]
     shared += {
         "binary": ["scale_pos_weight"],
         "pseudo-huber": ["huber_slope"],
@@ -123,7 +124,9 @@ def fit_xgboost(frame, y, parameters, weights=None, monotone=None, **options):
     settings = {name: getattr(parameters, name) for name in shared}
     settings = {name: value for name, value in settings.items() if value is not None}
     settings |= {"objective": XGBOOST_OBJECTIVES[parameters.objective], "nthread": 1}
-    settings |= {"max_depth": parameters.depth, "monotone_constraints": monotone or {}}
+    settings["max_depth"] = parameters.depth
+    if monotone:
+        settings["monotone_constraints"] = monotone
     if parameters.objective == "multiclass":
         settings["num_class"] = int(y.max()) + 1
     if parameters.eval_metric:
