@@ -33,7 +33,6 @@ class Scores:
     """`columns` are those of scores.csv; a row that is not `scored` holds NaN or None."""
 
     columns: Columns
-    matched: np.ndarray  # every partner holds the row
     scored: np.ndarray
 
 
@@ -62,7 +61,7 @@ class Scorer:
         }
         if alone is not None:
             columns["scored_by"] = np.where(matched, "federated", "local").astype(object)
-        return Scores(columns, matched, scored)
+        return Scores(columns, scored)
 
     def explain(self, table: Table, positions: np.ndarray) -> tuple[Columns, Columns]:
         """The parts of each margin, and partners' reason codes. Unmatched rows hold NaN."""

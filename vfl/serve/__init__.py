@@ -1,0 +1,1 @@
+"""Online scoring: `web` takes requests, `desk` batches them and `party` keeps the links up."""

@@ -1,0 +1,142 @@
+"""One party's part in online scoring: stay up, and meet the partners again after any loss."""
+
+import importlib.util
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import numpy as np
+
+from parties.context import Context, Progress
+from parties.scoring import Scorer, Scores, answer_requests
+from parties.table import Table
+from protocol.alarm import Alarm
+from protocol.errors import InputError, LimitError, PeerError
+from vfl.algorithms import load_algorithm
+from vfl.assignment import Assignment
+from vfl.fields import build, flag
+from vfl.folder import RunFolder
+from vfl.prediction import horizontal_schema
+from vfl.serve.desk import Desk
+from vfl.serve.options import WebOptions
+from vfl.serve.records import RecordReader
+from vfl.session import Session
+from vfl.settings import Settings
+
+_PAUSE_SECONDS = 0.5  # keeps a lasting fault from spinning
+
+
+def serve(order: Assignment) -> NoReturn:
+    """Serve until interrupted, or until a failure that meeting again would not mend."""
+    role = order.job.role_of(order.name)
+    if order.job.horizontal:
+        serve_alone(
+            RunFolder(order.settings.out / order.name), order.settings, order.web, order.progress
+        )
+    if role != "active" and order.web:
+        raise InputError(f"{flag(next(iter(order.web)))} is for the active party")
+    with Session(
+        order.job,
+        order.name,
+        "serve",
+        order.settings,
+        order.progress,
+        order.identity,
+        meet=False,
+        on_failure=order.on_failure,
+    ) as session:
+        if role == "active":
+            _serve_active(session, build(WebOptions, order.web))
+        _serve_passive(session)
+
+
+def serve_alone(
+    folder: RunFolder, settings: Settings, web: Mapping[str, Any], progress: Progress
+) -> NoReturn:
+    """A horizontal model is whole at every party, and its features come with each request."""
+    if settings.data is not None:
+        raise InputError("a model trained by clients gets features in each request: drop --data")
+    manifest = folder.manifest()
+    share, algorithm = folder.share(manifest), load_algorithm(manifest.algorithm, horizontal=True)
+    limit = settings.limits(manifest.settings).max_scored
+
+    def score(table: Table) -> Scores:
+        folder.count_scored(len(table), limit, manifest.run)
+        columns = share.target.columns(algorithm.score(share, table, []))
+        return Scores(columns, np.ones(len(table), bool))
+
+    reader = RecordReader(None, horizontal_schema(manifest, share))
+    with _open_desk(reader, build(WebOptions, web), folder, progress) as desk:
+        progress.note("ready")
+        desk.work(score, check=lambda: None)
+
+
+def _serve_active(session: Session, options: WebOptions) -> NoReturn:
+    algorithm, share, schema = session.algorithm, session.share, session.manifest.schema
+    if schema is None:
+        raise InputError(f"{session.folder.path} does not say how its table was read")
+    table = None if session.settings.data is None else session.read_scoring_table().table
+
+    def work(context: Context) -> None:
+        scorer = Scorer(algorithm, share, context)
+        scorer.partners.look_up(np.empty(0, object))  # waits for the partners' lists
+
+        def check() -> None:
+            session.alarm.check()
+            for channel in scorer.partners.channels:
+                channel.require(not channel.ended.is_set() or channel.error, "Goodbye too early")
+
+        context.progress.note("ready")
+        desk.work(lambda asked: scorer.score(asked, scorer.partners.look_up(asked.ids)), check)
+
+    with _open_desk(RecordReader(table, schema), options, session.folder, session.progress) as desk:
+        _stay_connected(session, work)
+
+
+def _serve_passive(session: Session) -> NoReturn:
+    algorithm, share, table = session.algorithm, session.share, session.read_scoring_table().table
+
+    def work(context: Context) -> None:
+        context.progress.note(f"answering {session.job.hub} for {len(table):,} records")
+        answer_requests(algorithm, share, table, context)
+
+    _stay_connected(session, work)
+
+
+def _stay_connected(session: Session, work: Callable[[Context], None]) -> NoReturn:
+    """Do `work` on fresh channels, again and again. Only the first meeting may fail for good.
+
+    All links are renewed together, because the loss of one leaves the others in mid-exchange.
+    """
+    session.workers  # noqa: B018 (made now, so that no connection's alarm stops them for ever)
+    has_met = False
+    while True:
+        session.alarm = Alarm()
+        channels = [session.meet(peer, session.alarm).channel for peer in session.peers]
+        failure = None
+        try:
+            context = session.connect()
+            has_met = True
+            work(context)
+        except (PeerError, LimitError) as error:
+            if not has_met:
+                raise
+            session.progress.warn(f"{error}; waiting to connect again")
+            failure = error
+        for channel in channels:
+            channel.close(failure)
+        time.sleep(_PAUSE_SECONDS)
+
+
+@contextmanager
+def _open_desk(
+    reader: RecordReader, options: WebOptions, folder: RunFolder, progress: Progress
+) -> Iterator[Desk]:
+    if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn"))):
+        raise InputError('serving HTTP needs FastAPI and uvicorn: pip install "vfl[serve]"')
+    from vfl.serve.web import offer_http
+
+    desk = Desk(reader)
+    with offer_http(desk, options, folder.path, progress):
+        yield desk
