@@ -211,8 +211,8 @@ def test_a_client_needs_no_id_and_never_learns_from_one(save):
     assert trained.table.ids.tolist() == ["1", "2", "3", "4"]
     assert values(trained.table) == {"x": [1, 2, 1, 2], "z": [None] * 4}
     assert score(path, trained).id_columns["ID"].tolist() == ["5", "5"]
-    assert score(save("z,x\n,1\n"), trained).id_columns["row"].tolist() == ["1"]
     assert list(values(train(path, id=("x",), label="y", id_required=False).table)) == ["z"]
+    assert score(save("z,x\n,1\n"), trained).id_columns["row"].tolist() == ["1"]
 
 
 @pytest.mark.parametrize("content", ["", "y,x", "y,x\n", "y,x\n,1\n"])

@@ -221,7 +221,9 @@ def test_workbooks(tmp_path):
         [],
         [2.0, "no", -3, "Lyon"],
     ]
-    assert_clean(train(workbook(tmp_path / "a.xlsx", data=rows), label="y", decimal=","))
+    assert_clean(
+        train(workbook(tmp_path / "a.xlsx", notes=[["Read me"]], data=rows), label="y", decimal=",")
+    )
     two = workbook(tmp_path / "b.xlsx", data=rows, more=[*rows, [10, "no"]])
     with pytest.raises(InputError, match="'data', 'more': pass --sheet"):
         train(two, label="y")

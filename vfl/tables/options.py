@@ -43,7 +43,7 @@ class FileOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
         Meta(description="Lines above the header, such as a title."),
     ] = None
     sheet: Annotated[
-        str | None, Meta(description="Sheet of a workbook. Default: the only one with data.")
+        str | None, Meta(description="Sheet of a workbook. Default: the one with the columns.")
     ] = None
 
     def __post_init__(self) -> None:

@@ -1,5 +1,6 @@
 """Opens whatever a user hands in as a `Sheet`. A file's extension says what it is."""
 
+import itertools
 import os
 import warnings
 import zipfile
@@ -134,7 +135,7 @@ def _from_parquet(path: Path, notation: Notation) -> Sheet:
 
 def _from_workbook(path: Path, options: FileOptions, wanted: Wanted, notation: Notation) -> Sheet:
     try:
-        title, rows = _workbook_rows(path, options.sheet)
+        title, rows = _workbook_rows(path, options.sheet, wanted)
     except InputError:
         raise
     except (zipfile.BadZipFile, LookupError, ValueError, TypeError, SyntaxError) as error:
@@ -156,7 +157,9 @@ def _from_workbook(path: Path, options: FileOptions, wanted: Wanted, notation: N
     return sheet
 
 
-def _workbook_rows(path: Path, title: str | None) -> tuple[str, list[tuple[int, tuple[Any, ...]]]]:
+def _workbook_rows(
+    path: Path, title: str | None, wanted: Wanted
+) -> tuple[str, list[tuple[int, tuple[Any, ...]]]]:
     """The sheet's title, and its rows that are not empty with their numbers."""
     import openpyxl
 
@@ -168,7 +171,7 @@ def _workbook_rows(path: Path, title: str | None) -> tuple[str, list[tuple[int, 
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         for worksheet in book.worksheets:
             worksheet.reset_dimensions()  # some programs store wrong ones
-        worksheet = _choose_worksheet(book.worksheets, title)
+        worksheet = _choose_worksheet(book.worksheets, title, wanted)
         rows, width = [], 0
         for number, row in enumerate(worksheet.values, 1):
             if _has_values(row):
@@ -178,16 +181,23 @@ def _workbook_rows(path: Path, title: str | None) -> tuple[str, list[tuple[int, 
         return worksheet.title, rows
 
 
-def _choose_worksheet(worksheets: list[Any], title: str | None) -> Any:
+def _choose_worksheet(worksheets: list[Any], title: str | None, wanted: Wanted) -> Any:
     titles = [worksheet.title for worksheet in worksheets]
     if title is not None:
         if title not in titles:
             raise InputError(f"no sheet {quote(title)} for --sheet. It has {listed(titles)}")
         return worksheets[titles.index(title)]
     used = [w for w in worksheets if w.sheet_state == "visible" and any(map(_has_values, w.values))]
+    found = [_names_found(worksheet, wanted) for worksheet in used]
+    used = [w for w, count in zip(used, found, strict=True) if count == max(found)]
     if len(used) > 1:
         raise InputError(f"it has the sheets {listed(w.title for w in used)}: pass --sheet")
     return (used or worksheets)[0]
+
+
+def _names_found(worksheet: Any, wanted: Wanted) -> int:
+    rows = itertools.islice(worksheet.values, HEADER_SEARCH_ROWS)
+    return find_header([list(map(spell, row)) for row in rows], wanted)[1]
 
 
 def _has_values(row: tuple[Any, ...]) -> bool:
