@@ -1,0 +1,61 @@
+"""What a linear job will take, for `vfl check`, from the cost of each operation on one core."""
+
+import math
+
+from parties.algorithm import Estimate
+from parties.linear.features import plain_encoding
+from parties.linear.parameters import LinearParameters
+from parties.linear.plan import Plan
+from parties.table import Table
+from protocol.paillier.masks import wide_capacity
+
+# CPU seconds with a 2048-bit key.
+_ALIGN = 110e-6  # an id, at each data party
+_ENCRYPT = 150e-6
+_ENCRYPT_OWN_KEY = 95e-6
+_READ = 10e-6  # checking a ciphertext and rewriting it as a term
+_PRODUCT = 7e-6  # of a ciphertext and a feature
+_BIN = 1.5e-6  # adding a row to a column's histogram
+_RERANDOMISE, _DECRYPT = 3.5e-3, 1e-3  # both work on 8 at a time
+_START = 3.0
+_USUAL_STEPS = 40  # wide tables converge long before their bound
+_PROCESS_BYTES = 400 * 2**20  # the libraries, the table of randomisers and one batch
+
+
+def feature_counts(table: Table, parameters: LinearParameters) -> list[int]:
+    """How many features each column becomes, before any selection."""
+    least, most = parameters.min_category_rows, parameters.max_categories
+    if parameters.woe or not len(table):
+        return [1] * len(table.columns)
+    return [len(plain_encoding(column, least, most).names) for column in table.columns]
+
+
+def estimate(
+    parameters: LinearParameters, rows: int, features: list[int], cores: int, same_machine: bool
+) -> Estimate:
+    """For rows without weights. `features` has each data party's number, the active one's first."""
+    widths = [features[0] + 1, *features[1:]]
+    plan = Plan(rows, {str(party): width for party, width in enumerate(widths)}, weighted=False)
+    slots = wide_capacity(parameters.key_bits, plan.slot_bits)
+    sizes, partners = [math.ceil(width / slots) for width in widths], len(widths) - 1
+    steps = 1 + plan.likely_steps(min(parameters.max_iter, _USUAL_STEPS))
+    multiplying, exponentiating = ((parameters.key_bits / 2048) ** power for power in (2, 3))
+    blocks = 8 * math.ceil(sum(sizes) / 8)
+
+    work = []
+    for party, (width, size) in enumerate(zip(widths, sizes, strict=True)):
+        others = sum(sizes) - size
+        a_row = size * _ENCRYPT * exponentiating + others * (_READ + width * _PRODUCT) * multiplying
+        if parameters.binned:
+            a_row += (_READ + width * _BIN if party else _ENCRYPT_OWN_KEY) * multiplying
+        work.append(rows * (a_row + _ALIGN * (1 if party else partners)))
+    # In a step the parties mostly wait for each other.
+    a_step = (2 * _RERANDOMISE + _DECRYPT * len(widths)) * blocks * exponentiating
+    seconds = _START + (sum(work) if same_machine else max(work)) / cores + steps * a_step
+
+    relayed = sum(sizes) * partners + parameters.binned * partners
+    ciphertexts = rows * relayed + steps * sum(sizes) * (partners + 2)
+    held = max(width * (sum(sizes) - size) for width, size in zip(widths, sizes, strict=True))
+    memory = 3 * 8 * rows * max(widths) + 5 * 8 * max(widths) ** 2 + held * parameters.key_bits
+    traffic = ciphertexts * parameters.key_bits // 4 + 96 * rows * partners
+    return Estimate(seconds, _PROCESS_BYTES + memory, traffic)

@@ -1,0 +1,171 @@
+"""A party's columns as standardised features, and its coefficients back in its own units.
+
+Means and spreads are unweighted, because only the active party knows the weights.
+"""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from parties.linear.model import Effect, Levels
+from parties.table import Column, Table
+from protocol.errors import InputError
+from protocol.messages.linear import MAX_FEATURES
+
+Row = dict[str, int | float | str | None]
+
+GAP_NAME = "(missing)"
+_POOLED_NAME = "(other)"
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """One column's features: the value itself if `linear`, then the columns of `by_level`.
+
+    `by_level` has a row for each level. NaN there, like a gap in the value, stands for the mean.
+    """
+
+    column: str
+    levels: Levels
+    linear: bool
+    by_level: np.ndarray
+    names: tuple[str, ...]
+    means: np.ndarray
+    spreads: np.ndarray
+
+    @classmethod
+    def fit(
+        cls,
+        column: Column,
+        levels: Levels,
+        features: list[tuple[str, np.ndarray]],
+        linear: bool = False,
+    ) -> "Encoding":
+        """Standardise named features, each with an entry a level. Constant ones are left out."""
+        at = levels.of(column)
+        named = [pair for pair in features if _varies(pair[1][at])]
+        linear = linear and _varies(column.values)
+        raw = itertools.chain([column.values] * linear, (values[at] for _, values in named))
+        means, spreads = np.reshape([mean_and_spread(values) for values in raw], (-1, 2)).T
+        by_level = np.reshape([values for _, values in named], (len(named), levels.gap + 1)).T
+        names = ("",) * linear + tuple(name for name, _ in named)
+        return cls(column.name, levels, linear, by_level, names, means, spreads)
+
+    def features(self, column: Column) -> np.ndarray:
+        """Shape (rows, features)."""
+        raw = np.column_stack(
+            [column.values] * self.linear + [self.by_level[self.levels.of(column)]]
+        )
+        return np.nan_to_num((raw - self.means) / self.spreads)
+
+    def effect(self, coefficients: np.ndarray) -> Effect:
+        per_unit, rest = coefficients / self.spreads, slice(self.linear, None)
+        by_level = (np.nan_to_num(self.by_level - self.means[rest]) * per_unit[rest]).sum(axis=1)
+        line = (float(per_unit[0]), float(self.means[0])) if self.linear else ()
+        return Effect(self.column, self.levels, tuple(by_level.tolist()), *line)
+
+
+@dataclass(frozen=True)
+class Design:
+    """An encoding for each column of a party's table, in the table's order."""
+
+    encodings: list[Encoding]
+
+    def __post_init__(self) -> None:
+        if self.width >= MAX_FEATURES:
+            raise InputError(
+                f"the columns become {self.width:,} features, and the limit is "
+                f"{MAX_FEATURES - 1:,}: use --drop, --max-categories or --min-iv"
+            )
+
+    @property
+    def width(self) -> int:
+        return sum(len(encoding.names) for encoding in self.encodings)
+
+    def features(self, table: Table) -> np.ndarray:
+        """Shape (rows, width). Over the training rows, each has mean 0 and variance 1."""
+        pairs = zip(self.encodings, table.columns, strict=True)
+        return np.hstack([np.empty((len(table), 0)), *(e.features(c) for e, c in pairs)])
+
+    def effects(self, coefficients: np.ndarray) -> tuple[Effect, ...]:
+        return tuple(encoding.effect(own) for encoding, own in self._split(coefficients))
+
+    def coefficient_table(self, coefficients: np.ndarray, bias: float = 0.0) -> list[Row]:
+        """The margin is the sum of coefficient times feature over every party's rows."""
+        rows: list[Row] = []
+        for e, own in self._split(coefficients):
+            bias -= float((own / e.spreads * e.means).sum())
+            for name, value, mean, spread in zip(e.names, own, e.means, e.spreads, strict=True):
+                rows.append(_row(e.column, name, float(value / spread), float(value), float(mean)))
+        return [*rows, _row("(intercept)", "", bias, None, None)]
+
+    def _split(self, coefficients: np.ndarray) -> Iterator[tuple[Encoding, np.ndarray]]:
+        start = 0
+        for encoding in self.encodings:
+            yield encoding, coefficients[start : (start := start + len(encoding.names))]
+
+
+def plain_encoding(column: Column, least: int, most: int) -> Encoding:
+    """A number with a flag for its gaps, or one-hot categories.
+
+    A flag's gradient shows the label rate of its rows, so no flag stands for under `least` rows.
+    """
+    levels = levels_of(column)
+    counts = np.bincount(levels.of(column), minlength=levels.gap + 1)
+    if column.kind != "category":
+        flags = [(GAP_NAME, np.array([0.0, 1.0]))] if counts.min() >= least else []
+        return Encoding.fit(column, levels, flags, linear=True)
+    groups = _pool(counts, least, most)
+    names = [*levels.categories, GAP_NAME, _POOLED_NAME]
+    flags = [(names[g], np.where(counts > 0, groups == g, np.nan)) for g in np.unique(groups)]
+    return Encoding.fit(column, levels, flags)
+
+
+def no_encoding(column: Column) -> Encoding:
+    """For a column that the model leaves out."""
+    return Encoding.fit(column, Levels(column.kind), [])
+
+
+def levels_of(column: Column) -> Levels:
+    if column.kind != "category":
+        return Levels(column.kind)
+    seen = np.unique(column.values[~np.isnan(column.values)]).astype(np.intp)
+    return Levels(column.kind, tuple(column.categories[i] for i in seen))
+
+
+def mean_and_spread(values: np.ndarray) -> tuple[float, float]:
+    """The mean, and the standard deviation once gaps hold the mean, without overflow."""
+    known = values[~np.isnan(values)]
+    peak = np.abs(known).max() or 1.0
+    mean = (known / peak).mean() * peak
+    squares = (((known - mean) / peak) ** 2).sum()
+    return float(mean), float(np.sqrt(squares / len(values)) * peak)
+
+
+def _pool(counts: np.ndarray, least: int, most: int) -> np.ndarray:
+    """Each level's group: its own number, or len(counts) for the pool of rare ones."""
+    commonest = np.argsort(-counts, kind="stable")
+    kept = commonest[counts[commonest] >= least]
+    if np.count_nonzero(counts) > most:
+        kept = kept[: most - 1]
+    # Rows left without a flag could be told by subtraction, so too small a pool joins a level.
+    too_small = len(kept) and counts.sum() - counts[kept].sum() < least
+    groups = np.full(len(counts), kept[0] if too_small else len(counts))
+    groups[kept] = kept
+    return groups
+
+
+def _varies(values: np.ndarray) -> bool:
+    return bool(np.fmin.reduce(values) < np.fmax.reduce(values))
+
+
+def _row(column: str, level: str, own: float, standard: float | None, mean: float | None) -> Row:
+    return {
+        "column": column,
+        "level": level,
+        "coefficient": own,
+        "standardised": standard,
+        "mean": mean,
+    }

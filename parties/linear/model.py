@@ -1,0 +1,91 @@
+"""A party's share of a linear model: what each of its columns adds to the margin.
+
+Effects are measured from their average over the training rows. So the bias is the margin of the
+average row, and an effect is also that column's contribution in an explanation.
+"""
+
+import itertools
+
+import msgspec
+import numpy as np
+
+from parties.labels import Target
+from parties.table import Column, Kind, Table
+from protocol.messages.linear import MAX_FEATURES, MAX_SCORE
+
+_LARGEST_EFFECT = MAX_SCORE / 2**7 / MAX_FEATURES
+
+
+class Levels(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A column's categories, or the ranges between its `edges`, and one last level for gaps."""
+
+    kind: Kind
+    categories: tuple[str, ...] = ()
+    edges: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not all(low < high for low, high in itertools.pairwise(self.edges)):
+            raise ValueError("edges must rise")
+
+    @property
+    def gap(self) -> int:
+        return len(self.categories) if self.kind == "category" else len(self.edges) + 1
+
+    def of(self, column: Column) -> np.ndarray:
+        """Each row's level. A category that training did not see is a gap."""
+        if self.kind == "category":
+            codes = column.recode(self.categories)
+            return np.where(np.isnan(codes), self.gap, codes).astype(np.intp)
+        with np.errstate(over="ignore"):  # edges are float32, as the thresholds of trees are
+            ranges = np.searchsorted(self.edges, column.values.astype(np.float32), side="right")
+        return np.where(np.isnan(column.values), self.gap, ranges)
+
+
+class Effect(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A row adds its level's entry of `by_level`, and slope (value - centre) if it has a value."""
+
+    column: str
+    levels: Levels
+    by_level: tuple[float, ...]
+    slope: float = 0.0
+    centre: float = 0.0
+
+    def __post_init__(self) -> None:
+        if len(self.by_level) != self.levels.gap + 1:
+            raise ValueError("an effect needs one entry a level")
+
+    def of(self, column: Column) -> np.ndarray:
+        effect = np.array(self.by_level)[self.levels.of(column)]
+        if not self.slope:
+            return effect
+        with np.errstate(over="ignore"):
+            linear = self.slope * (column.values - self.centre)
+        return effect + np.where(np.isnan(linear), 0, linear).clip(
+            -_LARGEST_EFFECT, _LARGEST_EFFECT
+        )
+
+
+class PassiveShare(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    effects: tuple[Effect, ...]
+
+
+class ActiveShare(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    effects: tuple[Effect, ...]
+    bias: float
+    target: Target
+
+
+def contributions(effects: tuple[Effect, ...], table: Table) -> dict[str, np.ndarray]:
+    """What each column adds to each row's margin."""
+    return {effect.column: effect.of(table.column(effect.column)) for effect in effects}
+
+
+def partial_scores(effects: tuple[Effect, ...], table: Table) -> np.ndarray:
+    """The contributions added in a fixed order, so that a row scores alike in any batch."""
+    return sum(contributions(effects, table).values(), np.zeros(len(table)))
+
+
+def importance(effects: tuple[Effect, ...], table: Table) -> dict[str, float]:
+    """How far each column moves the margin: the mean size of its contributions."""
+    parts = contributions(effects, table)
+    return {name: float(np.abs(part).mean()) for name, part in parts.items()}

@@ -1,0 +1,75 @@
+"""What all data parties derive alike from the counts of rows and features.
+
+Every feature is scaled to a norm of 2^30 over the training rows. By Cauchy-Schwarz no cross
+product then passes 2^60, whatever the data, so the one public layout shows nothing about it.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from protocol.errors import InputError
+
+FEATURE_BITS = 30
+WEIGHT_BITS = 30  # of the average weight
+DIRECTION_BITS = 43  # after the binary point
+DIRECTION_RANGE_BITS = 18  # before it
+
+_ROWS_PER_FEATURE = 4
+_BATCH_ROWS = 2**13
+_BATCH_CIPHERTEXTS = 2**15
+
+
+@dataclass(frozen=True)
+class Plan:
+    rows: int
+    widths: dict[str, int]  # the active party comes first, and the intercept counts as its feature
+    weighted: bool
+
+    @property
+    def unit_bits(self) -> int:
+        """The binary point of a product of two features, a weight and a direction."""
+        return 2 * FEATURE_BITS + self.weighted * WEIGHT_BITS + DIRECTION_BITS
+
+    @property
+    def slot_bits(self) -> int:
+        terms = (sum(self.widths.values()) + 1) * (self.rows if self.weighted else 1)
+        return self.unit_bits + DIRECTION_RANGE_BITS + terms.bit_length() + 2  # sign and rounding
+
+    def likely_steps(self, most: int, done: int = 0) -> int:
+        """For showing progress. Only features outside the widest party take steps, two each."""
+        widths = self.widths.values()
+        return min(max(2 * (sum(widths) - max(widths)) + 1, done + 1), most)
+
+    def sources(self, party: str) -> list[str]:
+        """Whose encrypted features `party` multiplies with its own.
+
+        With weights, a passive party cannot even form its own block in the clear.
+        """
+        needs_own = self.weighted and party != next(iter(self.widths))
+        return [name for name in self.widths if name != party or needs_own]
+
+    def batches(self, ciphertexts_a_row: int) -> list[np.ndarray]:
+        most = min(_BATCH_ROWS, max(_BATCH_CIPHERTEXTS // ciphertexts_a_row, 1))
+        return np.array_split(np.arange(self.rows), math.ceil(self.rows / most))
+
+    def require_enough(self, rows: int) -> None:
+        """Refuse a job in which gradients would give rows away.
+
+        All of a party's gradients, however many steps there are, follow from the cross products.
+        Those are one equation a feature on each column of the others, and on the label. Half as
+        many equations as rows can pin down a 0/1 column, hence the margin. On the weights there
+        is an equation for every pair of a passive party's features.
+        """
+        party, width = max(self.widths.items(), key=lambda item: item[1])
+        needed = _ROWS_PER_FEATURE * width
+        for name, its_width in list(self.widths.items())[1:] if self.weighted else []:
+            if (on_weights := its_width * (its_width + 3) // 2 + 1) > needed:
+                party, width, needed = name, its_width, on_weights
+        if rows < needed:
+            raise InputError(
+                f"too few rows: with {rows:,} to train on and {width:,} features at {party}, "
+                f"the gradient would give the residuals away. It takes {needed:,} rows"
+                f"{' with weights' * self.weighted}, or fewer columns or categories"
+            )

@@ -1,0 +1,86 @@
+"""The active party's labels and weights as a least-squares problem of unit size."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from parties.labels import Target, row_weights
+from parties.linear.calibration import calibrate
+from parties.linear.features import mean_and_spread
+from parties.linear.parameters import LinearParameters
+from parties.linear.plan import WEIGHT_BITS
+from parties.table import Table
+from protocol.errors import InputError
+from protocol.messages.linear import MAX_PENALTY
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Minimise the weighted mean of (score - goal)^2, plus `penalty` times the squared
+    coefficients. Uncalibrated, the margin is then offset + scale * score."""
+
+    target: Target
+    y: np.ndarray
+    weights: np.ndarray | None  # of mean 1
+    goal: np.ndarray
+    penalty: float
+    offset: float
+    scale: float
+    calibrating: np.ndarray  # True for the rows that calibrate
+
+    @classmethod
+    def of(cls, table: Table, parameters: LinearParameters) -> "Problem":
+        target = Target.infer(table.labelled(), parameters.objective)
+        if target.objective == "multiclass":
+            raise InputError(
+                f"label {target.label!r} has {len(target.classes)} classes, and hetero-lr takes "
+                "two: use secureboost, or pass --objective regression for amounts"
+            )
+        y, weights, average = target.encode(table.labelled()), row_weights(table, target), 1.0
+        if weights is not None:
+            if not weights.any() or (target.classes and np.ptp(y[weights > 0]) == 0):
+                raise InputError("the rows to train on need weights above 0, in every class")
+            average = mean_and_spread(weights)[0]
+            weights = weights / average if np.ptp(weights) else None
+        # The second-order logistic loss is an eighth of the squared distance from +-2, and its
+        # penalty is half the squared norm, as in scikit-learn. A fixed scale hides the base rate.
+        binary = target.objective == "binary"
+        wanted = 4 * y - 2 if binary else y
+        offset = float(np.average(wanted, weights=weights))
+        spread = math.hypot(mean_and_spread(wanted)[1], wanted.mean() - offset)
+        scale = 4.0 if binary else spread or 1.0
+        penalty = min((4 if binary else 1) * parameters.reg_lambda / average / len(y), MAX_PENALTY)
+        sample = parameters.calibration_rows if binary and parameters.calibrate else 0
+        # Partners see which rows calibrate, so labels have no say in that.
+        calibrating = np.random.default_rng(parameters.seed).permutation(len(y)) < sample
+        goal = (wanted - offset) / scale
+        problem = cls(target, y, weights, goal, penalty, offset, scale, calibrating)
+        if sample and len(np.unique(y[calibrating & problem.counting])) < 2:
+            raise InputError(
+                f"the {sample:,} rows drawn for calibration are all of one class: "
+                "raise --calibration-rows, or pass --no-calibrate"
+            )
+        return problem
+
+    @property
+    def counting(self) -> np.ndarray:
+        """True for the rows with a weight above 0."""
+        return np.full(len(self.y), True) if self.weights is None else self.weights > 0
+
+    def line(self, scores: np.ndarray) -> tuple[float, float]:
+        """The factor and offset that make margins of scores, given the calibration rows' scores."""
+        if not len(scores):
+            return self.scale, self.offset
+        weights = None if self.weights is None else self.weights[self.calibrating]
+        return calibrate(scores, self.y[self.calibrating], weights)
+
+    def fixed_weights(self, rows: np.ndarray) -> np.ndarray | None:
+        if self.weights is None:
+            return None
+        return np.rint(self.weights[rows] * 2**WEIGHT_BITS).astype(np.int64)
+
+    def loss(self, unit_loss: float) -> float:
+        """The penalised loss a row: second-order log-loss, or squared error."""
+        squared = self.scale * self.scale * max(unit_loss, 0)
+        return math.log(2) - 1 / 2 + squared / 8 if self.target.classes else squared

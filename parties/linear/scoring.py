@@ -1,0 +1,58 @@
+"""Score and explain records. No arbiter takes part.
+
+passive -> active   PartialScores, and for explanations ReasonScores
+"""
+
+import numpy as np
+
+from parties.algorithm import Explanation
+from parties.context import Context
+from parties.linear.model import ActiveShare, PassiveShare, contributions, partial_scores
+from parties.table import Table
+from protocol.channel import Channel
+from protocol.errors import InputError
+from protocol.messages.linear import MAX_SCORE, PartialScores, ReasonScores
+
+
+def score(share: ActiveShare, table: Table, partners: list[Channel]) -> np.ndarray:
+    own = share.bias + partial_scores(share.effects, table)
+    return (own + partner_scores(partners, len(table)))[:, None]
+
+
+def partner_scores(partners: list[Channel], rows: int) -> np.ndarray:
+    parts = (_read(channel, channel.receive(PartialScores).scores, rows) for channel in partners)
+    return sum(parts, np.zeros(rows))
+
+
+def answer_score(share: PassiveShare, table: Table, context: Context) -> None:
+    context.peer("active").send(PartialScores(partial_scores(share.effects, table).tobytes()))
+
+
+def explain(share: ActiveShare, table: Table, partners: list[Channel]) -> Explanation:
+    own = {name: part[:, None] for name, part in contributions(share.effects, table).items()}
+    totals, reasons = {}, {}
+    for channel in partners:
+        totals[channel.peer] = partner_scores([channel], len(table))[:, None]
+        if parts := channel.receive(ReasonScores).parts:
+            reasons[channel.peer] = {
+                code: _read(channel, data, len(table))[:, None] for code, data in parts.items()
+            }
+    return Explanation(np.full((len(table), 1), share.bias), own, totals, reasons)
+
+
+def answer_explain(share: PassiveShare, table: Table, context: Context) -> None:
+    codes, parts = context.limits.reason_codes, contributions(share.effects, table)
+    if unknown := sorted(set(codes) - set(parts)):
+        raise InputError(
+            f"a reason code is given for {unknown[0]!r}, which the model does not have"
+        )
+    by_code: dict[str, np.ndarray] = {}
+    for column, part in parts.items() if codes else ():
+        code = codes.get(column, "other")
+        by_code[code] = by_code.get(code, 0) + part
+    answer_score(share, table, context)
+    context.peer("active").send(ReasonScores({c: by_code[c].tobytes() for c in sorted(by_code)}))
+
+
+def _read(channel: Channel, data: bytes, rows: int) -> np.ndarray:
+    return channel.array(data, "<f8", (rows,), within=(-MAX_SCORE, MAX_SCORE))

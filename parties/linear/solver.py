@@ -1,0 +1,57 @@
+"""Conjugate gradients for H w = b, where each party holds its own entries of w.
+
+Both losses are least squares, since the second-order logistic loss of a margin z and a label
+y = +-1 is log 2 - 1/2 + (z - 2y)^2 / 8. With standardised features X, weights S of mean 1 and a
+target t, H is X'SX / rows plus the penalty, and b is X'St / rows.
+
+Each party preconditions with its own block of H, so only correlation between parties takes steps:
+with two parties and no weights, at most one more than twice the smaller number of features.
+"""
+
+import numpy as np
+
+from parties.linear.plan import DIRECTION_BITS, DIRECTION_RANGE_BITS
+
+_NEGLIGIBLE = 1e-9  # a smaller eigenvalue is rounding: the features are collinear that way
+
+
+class Descent:
+    """One party's part. The step length and the momentum are shared by all parties."""
+
+    def __init__(self, gram: np.ndarray, penalty: np.ndarray, correlations: np.ndarray) -> None:
+        self._penalty = penalty
+        self._inverse = inverse(gram + np.diag(penalty))
+        self._downhill = correlations.copy()  # b - H w
+        self.coefficients = np.zeros(len(penalty))
+        self.direction = np.zeros(len(penalty))
+        self._change = np.zeros(len(penalty))  # H times the direction
+
+    @property
+    def gradient_size(self) -> float:
+        """This party's share of the squared norm of the preconditioned gradient."""
+        return max(float(self._downhill @ self._inverse @ self._downhill), 0.0)
+
+    def turn(self, momentum: float) -> np.ndarray:
+        """The next direction. It is rounded here, so that fixed point loses nothing later."""
+        ideal = self._inverse @ self._downhill + momentum * self.direction
+        bounded = ideal.clip(-(2.0**DIRECTION_RANGE_BITS), 2.0**DIRECTION_RANGE_BITS)
+        self.direction = np.rint(bounded * 2.0**DIRECTION_BITS) / 2.0**DIRECTION_BITS
+        return self.direction
+
+    def curvature(self, product: np.ndarray) -> float:
+        """Take this party's entries of X'SX / rows times all parties' directions."""
+        self._change = product + self._penalty * self.direction
+        return float(self.direction @ self._change)
+
+    def advance(self, length: float) -> None:
+        self.coefficients += length * self.direction
+        self._downhill -= length * self._change
+
+
+def inverse(matrix: np.ndarray) -> np.ndarray:
+    """The pseudo-inverse, so that collinear features share their coefficient even unpenalised."""
+    scale = 1 / np.sqrt(np.maximum(matrix.diagonal(), _NEGLIGIBLE))
+    values, vectors = np.linalg.eigh(matrix * scale * scale[:, None])
+    kept = values > _NEGLIGIBLE
+    vectors = vectors[:, kept] * scale[:, None]
+    return vectors / values[kept] @ vectors.T

@@ -1,0 +1,102 @@
+"""What each data party tells its own user about the fit."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+import numpy as np
+
+from parties.algorithm import Summary, Validation
+from parties.context import Progress
+from parties.linear.features import Design, Row
+from parties.linear.model import importance
+from parties.linear.parameters import LinearParameters
+from parties.linear.problem import Problem
+from parties.linear.scorecard import points_table
+from parties.metrics import evaluate
+from parties.table import Table
+
+
+@dataclass
+class Course:
+    """The solver's loss and the norm of its gradient after each step."""
+
+    losses: list[float] = field(default_factory=list)
+    gradients: list[float] = field(default_factory=list)
+    converged: bool = False
+
+
+@dataclass(frozen=True)
+class Fitted:
+    design: Design
+    coefficients: np.ndarray  # of the standardised features, in the margin's units
+    bias: float | None  # a passive party has none
+    information_values: list[Row]
+
+
+@dataclass(frozen=True)
+class Margins:
+    sample: np.ndarray  # of the calibration rows
+    validation: np.ndarray
+    alone: np.ndarray  # of the validation rows, from the active party's columns only
+
+
+def announce_end(steps: int, converged: bool, progress: Progress) -> None:
+    progress.step("step", steps, steps, {})
+    if not converged:
+        progress.warn(f"not converged after {steps:,} steps: raise --max-iter or --reg-lambda")
+
+
+def of_party(
+    fitted: Fitted, training: Table, validation: Table, parameters: LinearParameters
+) -> Summary:
+    design, effects = fitted.design, fitted.design.effects(fitted.coefficients)
+    facts: dict[str, int | float | str] = {"matched rows": len(training) + len(validation)}
+    if len(validation):
+        facts["validation rows"] = len(validation)
+    facts |= {"own features": design.width, "importance": "mean size of contribution"}
+    tables = {"coefficients": design.coefficient_table(fitted.coefficients, fitted.bias or 0.0)}
+    if fitted.information_values:
+        tables["information_values"] = fitted.information_values
+    if parameters.woe and (
+        rows := points_table(design, effects, fitted.bias, training, parameters)
+    ):
+        tables["points"] = rows
+    return Summary(facts=facts, importance=importance(effects, training), tables=tables)
+
+
+def for_active(
+    own: Summary,
+    problem: Problem,
+    course: Course,
+    margins: Margins,
+    validation: Table,
+    partner_importance: dict[str, float],
+) -> Summary:
+    target = problem.target
+    facts = {"objective": target.describe(), **own.facts}
+    facts |= {"steps": len(course.losses), "converged": "yes" if course.converged else "no"}
+    if len(margins.sample):
+        facts["calibration rows"] = len(margins.sample)
+        weights = None if problem.weights is None else problem.weights[problem.calibrating]
+        y, outputs = problem.y[problem.calibrating], target.outputs(margins.sample)
+        facts |= {f"train {k}": v for k, v in evaluate(target, y, outputs, weights).items()}
+    held_out = None
+    if len(validation):
+        y, outputs = target.encode(validation.labelled()), target.outputs(margins.validation)
+        weights = validation.weights
+        facts |= {f"validation {k}": v for k, v in evaluate(target, y, outputs, weights).items()}
+        alone = target.outputs(margins.alone).tolist()
+        held_out = Validation(
+            y.tolist(), outputs.tolist(), alone, None if weights is None else weights.tolist()
+        )
+    history = [
+        {"train_loss": problem.loss(loss), "gradient": gradient}
+        for loss, gradient in zip(course.losses, course.gradients, strict=True)
+    ]
+    return msgspec.structs.replace(
+        own,
+        facts=facts,
+        history=history,
+        validation=held_out,
+        partner_importance=partner_importance,
+    )

@@ -1,0 +1,163 @@
+"""Fitting and scoring a linear model. `parties.linear.active` shows the order of the messages."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from protocol.messages.base import Count, Message
+
+MAX_FEATURES = 2**13  # of one party, after one-hot encoding
+MAX_PENALTY = 1e8  # a larger one would only move coefficients by less than fixed point shows
+MAX_SCORE = 1e300  # a party's share of a score, so that all the shares add up without overflow
+MAX_ZEROS = 2**15
+MAX_EVIDENCE = 1e4
+
+Width = Annotated[int, Meta(ge=0, le=MAX_FEATURES)]
+ReasonCode = Annotated[str, Meta(min_length=1, max_length=200)]
+Size = Annotated[float, Meta(ge=0, le=1e30)]
+
+
+class FittingRows(Message, frozen=True):
+    """Which shared rows validate and which calibrate, whether rows have weights, and the penalty
+    for a row of average weight, which shows that average. No row's weight or label."""
+
+    held_out: bytes
+    calibrating: bytes
+    weighted: bool
+    penalty: Annotated[float, Meta(ge=0, le=MAX_PENALTY)]
+
+
+class InformationValues(Message, frozen=True):
+    """For each of the receiver's columns, one number: how well it tells the two labels apart."""
+
+    values: bytes  # float64
+
+
+class WeightsOfEvidence(Message, frozen=True):
+    """For each bin of the receiver's selected columns, its odds of the label against the overall
+    odds. That shows the bins' label rates, so the sender must have consented."""
+
+    values: bytes  # float64
+
+
+class FeatureCount(Message, frozen=True):
+    """How many features the sender's columns become."""
+
+    width: Width
+
+
+class FeatureCounts(Message, frozen=True):
+    """How many features each data party has."""
+
+    widths: list[Width]
+
+
+class ArbiterKey(Message, frozen=True):
+    """The arbiter's public key."""
+
+    n: bytes
+
+
+class EncryptedFeatures(Message, frozen=True):
+    """One party's features for a batch of rows, encrypted under the arbiter's key."""
+
+    protection = "encrypted"
+    ciphertexts: bytes
+
+
+class ZerosWanted(Message, frozen=True):
+    """That rows have weights, and from the amount asked for, how many rows there are."""
+
+    count: Annotated[int, Meta(ge=1, le=MAX_ZEROS)]
+    in_all: Annotated[int, Meta(ge=1, le=2**50)]
+
+
+class EncryptedZeros(Message, frozen=True):
+    """Encryptions of zero, to randomise weighted features with. They hold no data."""
+
+    protection = "encrypted"
+    ciphertexts: bytes
+
+
+class BatchDone(Message, frozen=True):
+    """One more batch of rows is done, and so roughly how many rows there are."""
+
+    number: Count
+
+
+class NextDirection(Message, frozen=True):
+    """The solver goes on: one number that all parties share, the rate of its progress."""
+
+    momentum: Size
+
+
+class GradientShares(Message, frozen=True):
+    """The sender's share of every party's gradient, encrypted under the arbiter's key."""
+
+    protection = "encrypted"
+    ciphertexts: bytes
+
+
+class MaskedGradients(Message, frozen=True):
+    """Each party's gradient under a fresh uniform mask. It decrypts to random numbers, whose
+    amount shows roughly how many features each party has."""
+
+    protection = "masked"
+    ciphertexts: list[bytes]
+
+
+class OpenedGradient(Message, frozen=True):
+    """The receiver's own gradient, once it takes its mask off: sums over all rows that show how
+    its features go with the label and with the other parties' scores."""
+
+    plaintexts: bytes
+
+
+class Curvature(Message, frozen=True):
+    """One number: the sender's share of how the loss bends along this step."""
+
+    value: Annotated[float, Meta(ge=-1e60, le=1e60)]
+
+
+class StepLength(Message, frozen=True):
+    """One number that all parties share: how far this step goes."""
+
+    value: Size
+
+
+class GradientSize(Message, frozen=True):
+    """One number: how far the sender's coefficients are from their best values."""
+
+    value: Size
+
+
+class SolverDone(Message, frozen=True):
+    """The solver has stopped, and whether it converged."""
+
+    converged: bool
+
+
+class PartialScores(Message, frozen=True):
+    """The sender's share of each scored record's margin: a weighted sum of its features."""
+
+    scores: bytes  # float64
+
+
+class ReasonScores(Message, frozen=True):
+    """The sender's share of each explained record's margin, divided among the reason codes that
+    it chose to give. Empty if it gives none."""
+
+    parts: dict[ReasonCode, bytes]  # float64
+
+
+class ScoreScale(Message, frozen=True):
+    """One number that turns coefficients into the label's units: the slope of the calibration, or
+    the spread of a numeric label."""
+
+    factor: Annotated[float, Meta(ge=-MAX_SCORE, le=MAX_SCORE)]
+
+
+class TotalImportance(Message, frozen=True):
+    """One number: the importance of all the sender's columns together."""
+
+    value: Annotated[float, Meta(ge=0, le=MAX_SCORE)]

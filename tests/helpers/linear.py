@@ -1,0 +1,80 @@
+"""Small linear jobs, with every role in a thread."""
+
+from functools import partial
+
+import numpy as np
+
+from parties.linear.algorithm import HETERO_LR
+from parties.linear.parameters import LinearParameters
+from parties.scoring import answer_requests, score_table
+from parties.table import Column, Labels, Table
+from parties.threads import run_in_threads
+
+NAMES = ["bank", "telco", "shop"]
+
+
+def column(name, values):
+    values = np.asarray(values)
+    if values.dtype.kind in "fiub":
+        return Column(name, "number", values.astype(float))
+    known = sorted({value for value in values if value is not None})
+    codes = [np.nan if value is None else known.index(value) for value in values]
+    return Column(name, "category", np.array(codes, float), tuple(known))
+
+
+def table(columns, y=None, rows=None, **fields):
+    """`columns` is a matrix, or a dict of name to values."""
+    if isinstance(columns, np.ndarray):
+        rows, columns = len(columns), {f"x{i}": values for i, values in enumerate(columns.T)}
+    rows = rows or len(next(iter(columns.values())))
+    ids = np.array([f"{i:07}" for i in range(rows)], object)
+    if y is not None:
+        y = np.asarray(y, float)
+        fields["labels"] = Labels("y", np.array([f"{value:.17g}" for value in y], object), y)
+    return Table(ids, tuple(column(*item) for item in columns.items()), **fields)
+
+
+def correlated(seed, rows=160, features=7):
+    """Columns on very different scales, a numeric label and a 0/1 one."""
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(rows, features)) + random.normal(size=(rows, 1))
+    amount = x @ random.normal(size=features) + 2 * random.normal(size=rows)
+    units = 10.0 ** random.integers(-3, 6, features)
+    return (x + 3) * units, amount, (amount > 1).astype(float)
+
+
+def split(x, y, *cuts, **fields):
+    """The active party's table, then a passive party's after each cut."""
+    active, *passives = np.split(x, cuts, axis=1)
+    return [table(active, y, **fields), *map(table, passives)]
+
+
+def names(tables):
+    return NAMES[: len(tables)]
+
+
+def fit(tables, overrides=None, tap=None, **given):
+    parameters = LinearParameters(**{"key_bits": 512, "insecure_small_key": True} | given)
+    roles = ["active"] + ["passive"] * (len(tables) - 1)
+    members = [*zip(names(tables), roles, tables, strict=True), ("notary", "arbiter", None)]
+    parts = {
+        name: (role, partial(HETERO_LR.train[role], data, parameters))
+        for name, role, data in members
+    }
+    return run_in_threads(parts, overrides, tap)
+
+
+def predict(trained, tables, overrides=None, tap=None, ask=score_table):
+    parts = {
+        name: (role, partial(function, HETERO_LR, trained[name].share, data))
+        for name, data in zip(names(tables), tables, strict=True)
+        for role, function in [("active", ask) if name == "bank" else ("passive", answer_requests)]
+    }
+    return run_in_threads(parts, overrides, tap)["bank"]
+
+
+def coefficients(trained, field="coefficient"):
+    """Every party's coefficients in order, and the sum of their intercepts."""
+    tables = [trained[name].summary.tables["coefficients"] for name in NAMES if name in trained]
+    values = [row[field] for rows in tables for row in rows[:-1]]
+    return np.array(values), sum(rows[-1]["coefficient"] for rows in tables)
