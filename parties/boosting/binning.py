@@ -68,7 +68,7 @@ def find_bins(column: Column, most: int, min_rows: int = 1) -> Bins:
         bins = Bins(column.name, categories=tuple(column.categories[i] for i in kept))
     else:
         values, counts = np.unique(present.astype(np.float32), return_counts=True)
-        starts = _bin_starts(counts, most, min_rows)
+        starts = bin_starts(counts, most, min_rows)
         bins = Bins(column.name, values[starts], highest=values[starts - 1])
     if min_rows > 1:
         sizes = np.bincount(bins.codes(column), minlength=bins.size)
@@ -77,7 +77,7 @@ def find_bins(column: Column, most: int, min_rows: int = 1) -> Bins:
     return bins
 
 
-def _bin_starts(counts: np.ndarray, most: int, min_rows: int) -> np.ndarray:
+def bin_starts(counts: np.ndarray, most: int, min_rows: int) -> np.ndarray:
     """The distinct values at which the second and later bins start.
 
     Each bin aims at an equal part of the rows that are left, so one very common value does not

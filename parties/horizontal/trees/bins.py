@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from parties.boosting.binning import Bins, _bin_starts
+from parties.boosting.binning import Bins, bin_starts
 from parties.table import Table
 from protocol.aggregation.client import Contributor
 from protocol.aggregation.layouts import Layout, Words
@@ -40,7 +40,7 @@ def find_summed_bins(
             bins.append(Bins(feature.name, categories=feature.categories))
             continue
         own = cells[slice(*np.searchsorted(cells["column"], [column, column + 1]))]
-        firsts = _bin_starts(own["count"], most, 1)
+        firsts = bin_starts(own["count"], most, 1)
         highest = own["start"] + 2 ** own["shift"] - 1
         cuts = _values(own["start"][firsts])
         bins.append(Bins(feature.name, cuts, highest=_values(highest[firsts - 1])))
@@ -87,7 +87,7 @@ def _too_coarse(cells: np.ndarray, most: int) -> np.ndarray:
     bounds = [*np.unique(cells["column"], return_index=True)[1], len(cells)]
     for own in map(slice, bounds, bounds[1:]):
         counts = cells["count"][own]
-        its_bin = np.searchsorted(_bin_starts(counts, most, 1), np.arange(len(counts)), "right")
+        its_bin = np.searchsorted(bin_starts(counts, most, 1), np.arange(len(counts)), "right")
         coarse[own] &= 4 * counts > np.bincount(its_bin, counts)[its_bin]
     return coarse
 

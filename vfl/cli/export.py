@@ -1,0 +1,26 @@
+"""`vfl export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from vfl.cli.app import app
+
+
+@app.command()
+def export(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A folder with every party's folder.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write.")] = Path("model.json"),
+) -> None:
+    """Write trees as an ordinary XGBoost model.
+
+    \b
+      vfl export run --out model.json
+
+    The file shows every party's column names and thresholds, so it takes all their folders.
+    """
+    from vfl.export import export_model
+
+    names = export_model(run, out)
+    print(f"wrote {out}, with these {len(names):,} features in this order: {', '.join(names)}")
