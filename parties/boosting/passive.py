@@ -25,7 +25,7 @@ from parties.boosting.own_columns import (
     rows_by_place,
     with_features,
 )
-from parties.boosting.parameters import CartParameters, TreeParameters
+from parties.boosting.parameters import BoostParameters, CartParameters, TreeParameters
 from parties.boosting.places import read_places
 from parties.boosting.trees import PassiveShare, Rule
 from parties.context import Context
@@ -68,6 +68,8 @@ def train(
         routing.answer(earlier, table, context)
         share = PassiveShare(features, list(earlier.rules), earlier.most_questions)
 
+    planned = parameters.trees if isinstance(parameters, BoostParameters) else 1
+    progress.step("tree", step, planned * (1 + parameters.folds), {})
     owner: ColumnOwner | None = None
     while not isinstance(request := channel.receive(*_REQUESTS), KeptSplits):
         match request:
