@@ -50,7 +50,7 @@ def train(
     table: Table, parameters: Parameters, context: Context, earlier: ActiveShare | None = None
 ) -> Trained:
     context.limits.check_key(parameters.key_bits)
-    _check_settings(table, parameters, earlier)
+    check_settings(table, parameters, earlier)
     whole, features = with_features(table, earlier.features if earlier else [])
     rows = align_active(whole, context)
     table = whole.take(rows)
@@ -139,7 +139,7 @@ class _Leader:
         self._stock.close()
 
 
-def _check_settings(table: Table, parameters: Parameters, earlier: ActiveShare | None) -> None:
+def check_settings(table: Table, parameters: Parameters, earlier: ActiveShare | None) -> None:
     validates = parameters.validation_fraction or parameters.folds or table.held_out is not None
     if isinstance(parameters, CartParameters):
         if table.monotone:
