@@ -1,14 +1,13 @@
 """The first exchange on every link: both sides state their terms, and name any difference."""
 
-import contextlib
 import json
 from collections.abc import Mapping
 from hashlib import sha256
 
 from protocol.channel import Channel
-from protocol.errors import MismatchError, PeerError
+from protocol.errors import MismatchError
 from protocol.messages.base import PROTOCOL_VERSION
-from protocol.messages.session import Compared, Hello
+from protocol.messages.session import Hello
 
 _ANSWER_SECONDS = 25
 _MOST_SHOWN = 6
@@ -22,10 +21,6 @@ def shake_hands(channel: Channel, terms: Mapping[str, object]) -> None:
     channel.send(Hello(ours))
     try:
         theirs = channel.receive(Hello, timeout=_ANSWER_SECONDS).terms
-        # Neither side stops before the other has read the terms, so both can name the cause.
-        with contextlib.suppress(*([PeerError] if ours != theirs else [])):
-            channel.send(Compared())
-            channel.receive(Compared, timeout=_ANSWER_SECONDS)
     except TimeoutError:
         raise channel.blame("nothing after connecting") from None
     if ours != theirs:

@@ -6,7 +6,7 @@ certificates, and the listener compares the caller's whole certificate with the 
 that it claims.
 
 Liveness is left to HTTP/2 pings. gRPC's own threads answer them however busy Python is, so a slow
-peer stays connected, while a frozen or unreachable one is dropped in about 20 seconds.
+peer stays connected, while a frozen or unreachable one is dropped within 20 seconds.
 """
 
 import os
@@ -28,7 +28,7 @@ _SERVICE, _METHOD = "vfl.Party", "Talk"
 _CALLER, _WELCOME = "vfl-party-bin", "vfl-welcome"
 _OPTIONS = [
     ("grpc.max_receive_message_length", FRAME_BYTES + 1024),
-    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_time_ms", 6_000),
     ("grpc.keepalive_timeout_ms", 10_000),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.ping_timeout_ms", 10_000),
@@ -39,6 +39,7 @@ _OPTIONS = [
 ]
 _LAST_WORDS_SECONDS = 2.0
 _REFUSAL_SECONDS = 5.0
+_HANG_UPS = ("Socket closed", "Connection reset", "Broken pipe")
 
 
 class Link:
@@ -119,10 +120,11 @@ class Listener:
 
     def _talk(self, frames: Iterator[bytes], call: grpc.ServicerContext) -> Iterator[bytes]:
         link = self._expected.pop(self._caller(call), None)
+        if link is not None:
+            link._hang_up = call.cancel
         if link is None or link.down.is_set():
             call.abort(grpc.StatusCode.ALREADY_EXISTS, "not expected")
             return
-        link._hang_up = call.cancel
         if not call.add_callback(link._stream_ended):
             link._stream_ended()
         link.up.set()
@@ -209,8 +211,10 @@ def _refusal(failure: grpc.Call, name: str, address: str) -> str | None:
     details = failure.details() or ""
     if "CERTIFICATE_VERIFY_FAILED" in details or "Peer name" in details:
         return f"the certificate shown at {address} is not the one in this job file"
-    if failure.code() == grpc.StatusCode.PERMISSION_DENIED or "ALERT" in details:
-        return f"{address} refuses this certificate: its job file has another for {name}"
+    # Under TLS 1.3 a caller's handshake succeeds, and then a listener that refuses it hangs up.
+    hung_up = "handshake" not in details.lower() and any(sign in details for sign in _HANG_UPS)
+    if hung_up or failure.code() == grpc.StatusCode.PERMISSION_DENIED:
+        return f"{address} refuses this certificate: check that its job file has it for {name}"
     return None
 
 
@@ -222,6 +226,8 @@ def _obstacle(failure: grpc.Call, address: str) -> str:
         return f"nothing listens on {address} yet"
     if "resolving" in details or "lookup" in details:
         return f"the host name in {address} is not known"
+    if "tls handshake failed" in details:
+        return f"something other than a party answers at {address}"
     if "proxy" in details:
         return f"the proxy in https_proxy does not reach {address}"
     return f"no answer from {address}; a firewall may be in the way"

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from protocol.alarm import Alarm
 from protocol.channel import Channel
@@ -15,8 +15,16 @@ from protocol.network import Link
 class Meeting:
     """`ready` is set once the peer is connected and its terms agree. A failure rings `alarm`."""
 
-    def __init__(self, link: Link, terms: Mapping[str, object], alarm: Alarm) -> None:
-        self.link, self.channel = link, link.channel
+    def __init__(
+        self,
+        channel: Channel,
+        connect: Callable[[Channel], Link],
+        terms: Mapping[str, object],
+        alarm: Alarm,
+    ) -> None:
+        # A peer that differs stops at once. Its Stop must not keep us from reading its terms.
+        channel.essential = False
+        self.channel, self.link = channel, connect(channel)
         self.ready = threading.Event()
         self._alarm = alarm
         threading.Thread(target=self._meet, args=(terms,), daemon=True).start()
@@ -45,6 +53,9 @@ class Meeting:
                 return
         try:
             shake_hands(self.channel, terms)
+            self.channel.essential = True
+            if self.channel.error is not None:
+                raise self.channel.error
         except Exception as error:
             self._alarm.ring(error)
             self.channel.close(error)

@@ -16,7 +16,7 @@ from protocol.alarm import Alarm
 from protocol.certificates import Identity
 from protocol.channel import Channel
 from protocol.errors import InputError, VflError
-from protocol.network import Listener, dial
+from protocol.network import Link, Listener, dial
 from protocol.workers import Workers
 from vfl.algorithms import load_algorithm
 from vfl.auditlog import AuditLog, now
@@ -163,12 +163,7 @@ class Session:
         if peer in self._meetings:
             self._meetings[peer].link.cut()
         channel = Channel(peer, alarm, self._log.observe)
-        if self.job.dials(self.name, peer):
-            address = str(self.job.parties[peer].address)
-            link = dial(address, self.name, self._identity, self.job.pins[peer], channel)
-        else:
-            link = self._listener.expect(channel)
-        self._meetings[peer] = Meeting(link, self._terms, alarm)
+        self._meetings[peer] = Meeting(channel, self._link, self._terms, alarm)
         return self._meetings[peer]
 
     def connect(self) -> Context:
@@ -206,6 +201,13 @@ class Session:
 
     def count_scored(self, records: int) -> None:
         self.folder.count_scored(records, self.limits.max_scored, self.run)
+
+    def _link(self, channel: Channel) -> Link:
+        peer = channel.peer
+        if not self.job.dials(self.name, peer):
+            return self._listener.expect(channel)
+        address = str(self.job.parties[peer].address)
+        return dial(address, self.name, self._identity, self.job.pins[peer], channel)
 
     def _source(self) -> Any:
         if self.settings.data is None:

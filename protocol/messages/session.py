@@ -18,10 +18,6 @@ class Hello(Message, frozen=True):
     terms: Annotated[dict[_Text, _Text], Meta(max_length=10_000)]
 
 
-class Compared(Message, frozen=True):
-    """The sender has compared the receiver's settings with its own."""
-
-
 class Prepared(Message, frozen=True):
     """The sender has read its table."""
 

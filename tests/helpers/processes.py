@@ -1,0 +1,89 @@
+"""Small tables, job files, and ways to run parties over real connections."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+
+import vfl
+from vfl.identity import create_identity
+
+SMALL_KEY = {"key_bits": 512, "insecure_small_key": True}
+SMALL_KEY_FLAGS = ["--key-bits", "512", "--insecure-small-key"]
+
+
+def customers(rows=120, seed=0):
+    """One table, of which the bank holds a, b and y, and the telco c and d."""
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(rng.normal(size=(rows, 4)).round(2), columns=list("abcd"))
+    frame["y"] = (frame.a + 2 * frame.c + rng.normal(size=rows) > 0).astype(int)
+    return frame.assign(id=np.arange(rows))
+
+
+def bank_and_telco(rows=120, seed=0):
+    frame = customers(rows, seed)
+    return frame[["id", "a", "b", "y"]], frame[["id", "c", "d"]][::-1]
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def write_job(folder, roles, algorithm="secureboost", **parameters):
+    """Write folder/job.toml, with identities in folder/keys."""
+    lines = ["version = 1", f'algorithm = "{algorithm}"', "[parameters]"]
+    lines += [f"{name} = {json.dumps(value)}" for name, value in parameters.items()]
+    for name, role in roles.items():
+        create_identity(name, folder / "keys")
+        lines += [f"[parties.{name}]", f'role = "{role}"', f'certificate = "keys/{name}.crt"']
+        if role not in ("passive", "client"):
+            lines.append(f'address = "{free_address()}"')
+    (folder / "job.toml").write_text("\n".join(lines) + "\n")
+    return folder / "job.toml"
+
+
+def together(job, parties, **shared):
+    """Call `vfl.run_party` for each party in a thread. Gives each one's result or exception."""
+    defaults = {"job": job, "identity": job.parent / "keys", "out": job.parent / "run", "wait": 60}
+    with ThreadPoolExecutor(len(parties)) as pool:
+        calls = {
+            name: pool.submit(vfl.run_party, name=name, **defaults | shared | own)
+            for name, own in parties.items()
+        }
+    return {name: call.exception() or call.result() for name, call in calls.items()}
+
+
+def succeeded(outcomes):
+    for outcome in outcomes.values():
+        if isinstance(outcome, BaseException):
+            raise outcome
+    return outcomes
+
+
+def start_vfl(*arguments, cwd):
+    command = [sys.executable, "-P", "-m", "vfl", *map(str, arguments)]
+    pipe = subprocess.PIPE
+    return subprocess.Popen(command, cwd=cwd, stdout=pipe, stderr=pipe, text=True)
+
+
+def run_vfl(*arguments, cwd):
+    process = start_vfl(*arguments, cwd=cwd)
+    try:
+        out, errors = process.communicate()
+    finally:
+        process.kill()
+    return subprocess.CompletedProcess(arguments, process.returncode, out, errors)
+
+
+def wait_until(condition, seconds=200):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return result

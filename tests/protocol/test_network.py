@@ -1,0 +1,183 @@
+import datetime
+import os
+import socket
+import threading
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from protocol import handshake, network
+from protocol.alarm import Alarm
+from protocol.certificates import Certificate, Identity
+from protocol.channel import FRAME_BYTES, Channel
+from protocol.errors import InputError, MismatchError, PeerError, ProtocolError
+from protocol.memory import join
+from protocol.messages.session import Hello, Prepared
+from protocol.network import Listener, dial, grpc
+from tests.helpers.processes import free_address, wait_until
+
+BANK, TELCO, SHOP, STRANGER = (Identity.create(name) for name in ("bank", "telco", "shop", "x"))
+
+
+class Hub:
+    """The bank, listening and waiting for the telco."""
+
+    def __init__(self, address):
+        self.address, self.warnings = address, []
+        pins = {"telco": TELCO.certificate, "shop": SHOP.certificate}
+        self.listener = Listener(address, BANK, pins, self.warnings.append)
+        self.link = self.listener.expect(Channel("telco", Alarm()))
+
+    def call(self, name="telco", identity=TELCO, pin=BANK):
+        return dial(self.address, name, identity, pin.certificate, Channel("bank", Alarm()))
+
+    def check_that_the_telco_gets_in(self):
+        assert not self.link.up.is_set()
+        caller = self.call()
+        caller.channel.send(Prepared())
+        assert self.link.channel.receive(Prepared, timeout=60) == Prepared()
+        return caller
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    monkeypatch.setattr(network, "_REFUSAL_SECONDS", 0.1)
+    hub = Hub(free_address())
+    yield hub
+    hub.link.cut()
+    hub.listener.close()
+
+
+def certified(subject_key, signer_key, issuer, can_sign):
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "forged.invalid")])
+    now = datetime.datetime.now(datetime.UTC)
+    usage = x509.KeyUsage(True, False, False, False, False, can_sign, False, False, False)
+    certificate = (
+        x509.CertificateBuilder(issuer or name, name, subject_key.public_key(), 1)
+        .not_valid_before(now - datetime.timedelta(1))
+        .not_valid_after(now + datetime.timedelta(1))
+        .add_extension(usage, critical=True)
+        .add_extension(x509.SubjectAlternativeName([x509.DNSName("forged.invalid")]), False)
+        .sign(signer_key, hashes.SHA256())
+    )
+    return certificate.public_bytes(serialization.Encoding.PEM)
+
+
+def test_a_caller_may_start_first_and_long_messages_arrive_whole(monkeypatch):
+    monkeypatch.setenv("https_proxy", f"http://{free_address()}")  # loopback must ignore it
+    address = free_address()
+    caller = dial(address, "telco", TELCO, BANK.certificate, Channel("bank", Alarm()))
+    wait_until(lambda: "nothing listens" in caller.state)
+    hub = Hub(address)
+    long = Hello({os.urandom(400).hex(): os.urandom(400).hex() for _ in range(4000)})
+    caller.channel.send(long)
+    assert hub.link.channel.receive(Hello) == long
+    hub.link.channel.send(long)
+    hub.link.channel.close()
+    assert caller.channel.receive(Hello) == long
+    caller.channel.close()
+    assert caller.down.wait(60) and hub.link.down.wait(60)
+    assert caller.channel.error is hub.link.channel.error is None
+    hub.listener.close()
+
+
+@pytest.mark.parametrize(
+    ("caller", "cause"),
+    [
+        ({"identity": STRANGER}, "refuses this certificate"),
+        ({"identity": SHOP}, "refuses this certificate"),
+        ({"name": "nobody"}, "refuses this certificate"),
+        ({"pin": STRANGER}, "not the one in this job file"),
+    ],
+)
+def test_a_wrong_certificate_is_refused_and_the_wait_goes_on(hub, capfd, caller, cause):
+    with pytest.raises(PeerError, match=cause):
+        hub.call(**caller).channel.receive(Prepared, timeout=60)
+    if caller.get("identity") is SHOP:
+        assert "shop's certificate under another name" in hub.warnings[0]
+    hub.check_that_the_telco_gets_in()
+    assert capfd.readouterr().err == ""
+
+
+def test_a_certificate_signed_by_a_pinned_one_is_refused(hub):
+    key = ec.generate_private_key(ec.SECP256R1())
+    issuer = x509.load_pem_x509_certificate(TELCO.certificate.pem).subject
+    pem = certified(key, serialization.load_pem_private_key(TELCO.key, None), issuer, False)
+    secret = key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    with pytest.raises(PeerError, match="refuses this certificate"):
+        forged = Identity.pair(Certificate.parse(pem), secret)
+        hub.call(identity=forged).channel.receive(Prepared, timeout=60)
+    hub.check_that_the_telco_gets_in()
+
+
+def test_plaintext_clients_are_refused_and_the_wait_goes_on(hub):
+    host, port = hub.address.split(":")
+    with socket.create_connection((host, int(port))) as plain:
+        plain.sendall(b"GET / HTTP/1.1\r\n\r\n")
+    with grpc.insecure_channel(hub.address, [("grpc.enable_http_proxy", 0)]) as plain:
+        call = plain.stream_stream("/vfl.Party/Talk")(iter([b"hello"]))
+        assert call.code() == grpc.StatusCode.UNAVAILABLE
+    hub.check_that_the_telco_gets_in()
+
+
+def test_certificates_that_are_unsafe_to_pin_are_refused():
+    key, other_curve = (ec.generate_private_key(c) for c in (ec.SECP256R1(), ec.SECP384R1()))
+    for pem, cause in [
+        (certified(key, key, None, can_sign=True), "could sign other"),
+        (certified(other_curve, other_curve, None, can_sign=False), "P-256"),
+        (BANK.key, "not a certificate"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            Certificate.parse(pem)
+
+
+def test_a_second_caller_waits_until_the_first_is_gone(hub):
+    first = hub.check_that_the_telco_gets_in()
+    second = hub.call()
+    wait_until(lambda: "still has a connection" in second.state)
+    first.cut()
+    with pytest.raises(PeerError, match="lost telco"):
+        hub.link.channel.receive(Prepared)
+    hub.link = hub.listener.expect(Channel("telco", Alarm()))
+    second.channel.send(Prepared())
+    assert hub.link.channel.receive(Prepared, timeout=60) == Prepared()
+
+
+def test_an_oversized_frame_ends_the_link(hub):
+    channel = Channel("bank", Alarm())
+    channel.outgoing = lambda: iter([bytes(2 * FRAME_BYTES)])
+    dial(hub.address, "telco", TELCO, BANK.certificate, channel)
+    with pytest.raises(PeerError, match="lost telco"):
+        hub.link.channel.receive(Prepared, timeout=60)
+
+
+def test_two_listeners_cannot_share_a_port(hub):
+    with pytest.raises(InputError, match="cannot listen on"):
+        Hub(hub.address)
+
+
+def shaken(ours, play_theirs):
+    here, there = Channel("telco", Alarm()), Channel("bank", Alarm())
+    join(here, there)
+    threading.Thread(target=play_theirs, args=(there,), daemon=True).start()
+    handshake.shake_hands(here, ours)
+
+
+def test_the_handshake_names_another_protocol_version_and_nothing_else():
+    def newer(channel):
+        channel.send(Hello({"protocol version": "99", "trees": "3"}))
+
+    with pytest.raises(MismatchError, match=r"protocol version is 1 here and 99 at telco$"):
+        shaken({"trees": 5}, newer)
+
+
+def test_the_handshake_refuses_silence_and_terminal_codes(monkeypatch):
+    with pytest.raises(ProtocolError, match="malformed Hello"):
+        shaken({}, lambda channel: channel.send(Hello({"trees": "\x1b[2J"})))
+    monkeypatch.setattr(handshake, "_ANSWER_SECONDS", 0.1)
+    with pytest.raises(ProtocolError, match="nothing after connecting"):
+        shaken({}, lambda channel: None)
