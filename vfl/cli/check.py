@@ -1,0 +1,30 @@
+"""`vfl check`."""
+
+from typing import TYPE_CHECKING
+
+from vfl.cli.app import app, report_failure
+from vfl.cli.options import party_command
+from vfl.display import Display
+from vfl.settings import Settings
+
+if TYPE_CHECKING:
+    from vfl.job import Job
+
+
+@app.command()
+@party_command(training=True)
+def check(job: "Job", name: str, settings: Settings) -> None:
+    """Try a job out before a long run, without training.
+
+    \b
+      vfl check job.toml --name bank --data bank.csv --label y --identity keys --out run
+
+    Every party runs this, with the options that it will give `vfl party`. It checks certificates,
+    connections, settings and tables, counts the shared ids, and estimates the cost of training.
+    """
+    from vfl.check import check_job
+
+    with Display() as progress:
+        for topic, finding in check_job(job, name, settings, progress, report_failure):
+            print(f"{topic + ':':<13} {finding}", flush=True)
+    print("ready to train")
