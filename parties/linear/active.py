@@ -1,6 +1,6 @@
 """The active party holds the labels and leads. All that passive parties exchange goes through it.
 
-                     alignment, resuming
+at the start         alignment and resuming, then
   active -> passive  FittingRows
                      for a scorecard, the messages of `evidence`
   passive -> active  FeatureCount
@@ -10,7 +10,7 @@ each batch of rows
   active <-> arbiter ZerosWanted, EncryptedZeros      only with weights
   passive -> active  EncryptedFeatures                its own
   active -> passive  EncryptedFeatures                every other party's
-  active -> arbiter  BatchDone
+  active <-> arbiter BatchDone, BatchSaved            so that all checkpoints keep in step
 a product            GradientShares from each passive party, MaskedGradients to the arbiter,
                      and OpenedGradient from it to each data party
 first a product, then each step
@@ -53,13 +53,15 @@ _FEW_ROWS = 10
 
 
 def train(table: Table, parameters: LinearParameters, context: Context) -> Trained:
-    partners, progress = context.peers("passive"), context.progress
+    partners, arbiter = context.peers("passive"), context.peer("arbiter")
+    progress = context.progress
     check_job(table, parameters, context)
     table = table.take(align_active(table, context))
     held_out = held_out_rows(table, parameters.validation_fraction, parameters.seed)
     training, validation = table.take(~held_out), table.take(held_out)
     problem = Problem.of(training, parameters)
     progress.note(problem.target.describe())
+    problem.target.encode(validation.labelled())  # refuses a class that training lacks
 
     step = lead_resume(context)
     begin(context, step, len(validation) + int(problem.calibrating.sum()))
@@ -80,7 +82,8 @@ def train(table: Table, parameters: LinearParameters, context: Context) -> Train
 
         for number, batch in enumerate(cross.batches_after(step), step + 1):
             _exchange_rows(*own(batch), cross, context)
-            context.peer("arbiter").send(messages.BatchDone(number))
+            arbiter.send(messages.BatchDone(number))
+            arbiter.require(arbiter.receive(messages.BatchSaved).number == number, "another batch")
 
     with progress.phase("solving"):
         gram = gram_matrix(map(own, cross.batches))
@@ -187,9 +190,8 @@ def _solve(
     size, momentum, loss = gradient_size(), 0.0, float(gram[-1, -1])
     course = summary.Course()
     while size > parameters.tol**2 and (steps := len(course.losses)) < parameters.max_iter:
-        context.progress.step(
-            "step", steps, cross.plan.likely_steps(parameters.max_iter, steps), {}
-        )
+        likely = cross.plan.likely_steps(parameters.max_iter, steps)
+        context.progress.step("step", steps, likely, {})
         for channel in partners:
             channel.send(messages.NextDirection(momentum))
         curvature = descent.curvature(multiply(np.append(descent.turn(momentum), 0)))

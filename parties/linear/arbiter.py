@@ -12,6 +12,7 @@ from protocol.messages.linear import (
     MAX_FEATURES,
     ArbiterKey,
     BatchDone,
+    BatchSaved,
     EncryptedZeros,
     MaskedGradients,
     OpenedGradient,
@@ -61,6 +62,7 @@ def train(table: None, parameters: LinearParameters, context: Context) -> Traine
             else:
                 active.require(message == BatchDone(step := step + 1), "a batch out of order")
                 _save(context, step, key)
+                active.send(BatchSaved(step))
             message = active.receive(ZerosWanted, BatchDone, MaskedGradients)
 
     with context.progress.phase("solving"):

@@ -109,9 +109,8 @@ def _solve(
             summary.announce_end(steps, order.converged, context.progress)
             return descent.coefficients
         active.require(steps < parameters.max_iter, "more steps than max_iter allows")
-        context.progress.step(
-            "step", steps, cross.plan.likely_steps(parameters.max_iter, steps), {}
-        )
+        likely = cross.plan.likely_steps(parameters.max_iter, steps)
+        context.progress.step("step", steps, likely, {})
         active.send(messages.Curvature(descent.curvature(multiply(descent.turn(order.momentum)))))
         descent.advance(active.receive(messages.StepLength).value)
         steps += 1

@@ -85,6 +85,12 @@ class BatchDone(Message, frozen=True):
     number: Count
 
 
+class BatchSaved(Message, frozen=True):
+    """The sender has a checkpoint for this batch."""
+
+    number: Count
+
+
 class NextDirection(Message, frozen=True):
     """The solver goes on: one number that all parties share, the rate of its progress."""
 
