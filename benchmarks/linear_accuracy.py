@@ -1,0 +1,91 @@
+"""Hetero-LR against scikit-learn on the pooled table, with two and with three data parties.
+
+    python benchmarks/linear_accuracy.py ACTIVE.csv PASSIVE.csv --id id --label y
+    python benchmarks/linear_accuracy.py WHOLE.csv --label y [--woe]
+
+Columns must be numbers. One table is dealt out among the parties; of a pair, the passive table is
+halved for the third party. A fifth of the rows is held out. With --exact, the uncalibrated
+coefficients are compared with the plaintext optimum instead, which is Ridge's for either loss.
+"""
+
+import argparse
+
+import numpy as np
+import pandas as pd
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import vfl
+
+
+def read(options):
+    """The pooled features, the label, and each party's columns for two and for three parties."""
+    tables = [pd.read_csv(path, index_col=options.id or 0) for path in options.tables]
+    y = tables[0].pop(options.label)
+    x = pd.concat([t.add_prefix(f"{i}.") for i, t in enumerate(tables)], axis=1, join="inner")
+    if len(tables) == 1:
+        deals = [np.array_split(x.columns, parties) for parties in (2, 3)]
+    else:
+        active, passive = np.split(x.columns, [tables[0].shape[1]])
+        deals = [[active, passive], [active, *np.array_split(passive, 2)]]
+    return x.rename_axis("id"), y[x.index].rename("y"), deals
+
+
+def dealt(x, y, deal):
+    active, *passive = (x[columns] for columns in deal)
+    return {
+        "active": active.assign(y=y).reset_index(),
+        "passive": [p.reset_index() for p in passive],
+    }
+
+
+def compare_scores(x, y, deal, options, parameters):
+    train = np.random.default_rng(options.seed).permutation(len(y)) < 0.8 * len(y)
+    model = vfl.HeteroLogistic(woe=options.woe, **parameters)
+    model.fit(**dealt(x[train], y[train], deal), label="y", allow_woe=options.woe, verbose=False)
+    ours = model.predict(**dealt(x[~train], y[~train], deal)).probability
+    pooled = make_pipeline(SimpleImputer(), StandardScaler(), LogisticRegression(max_iter=1000))
+    theirs = pooled.fit(x[train], y[train]).predict_proba(x[~train])[:, 1]
+    auc, pooled_auc = (roc_auc_score(y[~train], p) for p in (ours, theirs))
+    loss, pooled_loss = (log_loss(y[~train], p) for p in (ours, theirs))
+    return (
+        f"AUC {auc:.4f} (pooled {pooled_auc:.4f}), log-loss {loss:.4f} (pooled {pooled_loss:.4f}, "
+        f"{loss / pooled_loss - 1:+.1%}), {model.summary().facts['steps']} steps"
+    )
+
+
+def compare_coefficients(x, y, deal, options, parameters):
+    model = vfl.HeteroLogistic(calibrate=False, **parameters)
+    model.fit(**dealt(x, y, deal), label="y", verbose=False)
+    names = ["active", *(f"passive{i}" for i in range(1, len(deal)))]
+    rows = pd.concat(pd.DataFrame(model.summary(name).tables["coefficients"]) for name in names)
+    ours = rows[rows.level == ""].set_index("column").standardised[x.columns]
+    # The second-order logistic loss is least squares on labels of +-2, at four times the penalty.
+    goal, alpha = (4 * y - 2, 4) if y.nunique() == 2 else (y, 1)
+    ridge = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler(), Ridge(alpha))
+    best = ridge.fit(x, goal)[-1].coef_[: x.shape[1]]
+    return f"largest error of a coefficient {abs(ours - best).max():.1e}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("tables", nargs="+")
+    parser.add_argument("--id", help="default: the first column")
+    parser.add_argument("--label", default="y")
+    parser.add_argument("--woe", action="store_true")
+    parser.add_argument("--exact", action="store_true")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--key-bits", type=int, default=2048, help="does not change the model")
+    options = parser.parse_args()
+    parameters = {"key_bits": options.key_bits, "insecure_small_key": options.key_bits < 2048}
+    compare = compare_coefficients if options.exact else compare_scores
+    x, y, deals = read(options)
+    for deal in deals:
+        print(f"{len(deal)} data parties: {compare(x, y, deal, options, parameters)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

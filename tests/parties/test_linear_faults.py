@@ -1,0 +1,150 @@
+"""Linear jobs that are interrupted, or sent bad messages."""
+
+import math
+
+import msgspec
+import numpy as np
+import pytest
+
+from parties.limits import Limits
+from parties.linear import plan
+from parties.scoring import explain_table
+from parties.threads import MemoryCheckpoints
+from protocol.channel import Frame
+from protocol.errors import ProtocolError
+from protocol.messages import linear as messages
+from tests.helpers.linear import correlated, fit, predict, split
+from tests.helpers.wire import Recorder, rewriting
+
+PARTIES = ("bank", "telco", "notary")
+CONSENT = {name: {"limits": Limits(allow_woe=True, allow_explain=True)} for name in PARTIES}
+
+
+def small_job():
+    x, _, y = correlated(0, rows=40, features=3)
+    return split(x, y, 1, weights=np.resize([1.0, 3.0], 40))
+
+
+class Killed(Exception):
+    pass
+
+
+class Mortal(MemoryCheckpoints):
+    """Its party dies instead of saving step `fatal`."""
+
+    fatal = None
+
+    def save(self, step, state):
+        if step == self.fatal:
+            raise Killed
+        super().save(step, state)
+
+
+@pytest.mark.parametrize("victim", PARTIES)
+def test_a_run_resumed_twice_gives_the_same_model_and_counts_its_rows_once(victim, monkeypatch):
+    monkeypatch.setattr(plan, "_BATCH_ROWS", 10)
+    expected = fit(small_job())
+    counts = {name: [] for name in PARTIES}
+    kept = {
+        name: {"checkpoints": Mortal(), "count_scored": counts[name].append} for name in PARTIES
+    }
+    for fatal in (1, 3):
+        kept[victim]["checkpoints"].fatal = fatal
+        with pytest.raises(Killed):
+            fit(small_job(), kept)
+    kept[victim]["checkpoints"].fatal = None
+    wire = Recorder()
+    resumed = fit(small_job(), kept, wire)
+    assert [message.number for message in wire.messages(messages.BatchDone)] == [3, 4]
+    assert counts == {"bank": [40], "telco": [40], "notary": []}
+    for name in ("bank", "telco"):
+        assert resumed[name].share == expected[name].share
+
+
+def multiples_of_the_key(kind):
+    """A tap that makes ciphertexts which are in range, but which nothing encrypts to."""
+    wire = Recorder()
+
+    def change(message):
+        n = wire.messages(messages.ArbiterKey)[0].n.ljust(128, b"\0")
+        if isinstance(message.ciphertexts, list):
+            return {"ciphertexts": [n + part[128:] for part in message.ciphertexts]}
+        return {"ciphertexts": n + message.ciphertexts[128:]}
+
+    return lambda *frame: wire(*frame) and rewriting(kind, change)(*frame)
+
+
+def flipped(data):
+    return bytes([data[0] ^ 1]) + data[1:]
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "text"),
+    [
+        (messages.FittingRows, lambda m: {"held_out": b"\xff" * 5}, "bank sent no rows"),
+        (messages.FittingRows, lambda m: {"calibrating": b"\xff" * 5}, "more calibration rows"),
+        (messages.FittingRows, lambda m: {"penalty": math.nan}, "bank sent a malformed"),
+        (messages.FeatureCount, lambda m: {"width": 2**20}, "telco sent a malformed"),
+        (messages.FeatureCounts, lambda m: {"widths": [2]}, "too few or many"),
+        (messages.FeatureCounts, lambda m: {"widths": [2, 1]}, "a wrong feature count"),
+        (messages.ArbiterKey, lambda m: {"n": flipped(m.n)}, "notary sent a key with a small"),
+        (messages.BatchDone, lambda m: {"number": 2}, "a batch out of order"),
+        (messages.MaskedGradients, lambda m: {"ciphertexts": m.ciphertexts[:1]}, "too few or many"),
+        (
+            messages.GradientShares,
+            lambda m: {"ciphertexts": flipped(m.ciphertexts)},
+            "out of range",
+        ),
+        (
+            messages.OpenedGradient,
+            lambda m: {"plaintexts": bytes(len(m.plaintexts))},
+            "out of range",
+        ),
+        (messages.GradientSize, lambda m: {"value": 1e9}, "telco sent an impossible step"),
+        (messages.Curvature, lambda m: {"value": -1.0}, "telco sent an impossible step"),
+        (messages.StepLength, lambda m: {"value": math.inf}, "bank sent a malformed"),
+        (messages.PartialScores, lambda m: {"scores": np.full(20, np.nan).tobytes()}, "not finite"),
+    ],
+)
+def test_a_bad_message_stops_training_and_names_the_fault(kind, change, text):
+    with pytest.raises(ProtocolError, match=text):
+        fit(small_job(), tap=rewriting(kind, change), calibration_rows=20)
+
+
+@pytest.mark.parametrize(
+    ("kind", "sender"),
+    [
+        (messages.EncryptedFeatures, "telco"),
+        (messages.EncryptedZeros, "notary"),
+        (messages.GradientShares, "telco"),
+        (messages.MaskedGradients, "bank"),
+    ],
+)
+def test_an_invalid_ciphertext_is_blamed_on_its_sender(kind, sender):
+    with pytest.raises(ProtocolError, match=f"{sender} sent an invalid ciphertext"):
+        fit(small_job(), tap=multiples_of_the_key(kind))
+
+
+KINDS = [k for k in vars(messages).values() if getattr(k, "__module__", "") == messages.__name__]
+
+
+@pytest.mark.parametrize(("seed", "kind"), list(enumerate(KINDS)), ids=[k.__name__ for k in KINDS])
+def test_every_kind_of_message_is_checked_on_arrival(seed, kind):
+    random = np.random.default_rng(seed)
+
+    def spoil(sender, receiver, data):
+        frame = msgspec.msgpack.decode(data, type=Frame)
+        if frame.kind == kind.__name__:
+            fields = msgspec.msgpack.decode(frame.body)
+            name = random.choice(list(fields)).item()
+            if isinstance(value := fields[name], bytes):
+                fields[name] = value[:-1] if value and random.integers(2) else value + b"\1"
+            else:
+                fields[name] = [None, "1", math.nan, {"a": b"\1"}][random.integers(4)]
+            frame.body = msgspec.msgpack.encode(fields)
+        return [msgspec.msgpack.encode(frame)]
+
+    scorecard = kind in (messages.InformationValues, messages.WeightsOfEvidence)
+    with pytest.raises(ProtocolError):
+        trained = fit(small_job(), CONSENT, spoil, woe=scorecard)
+        predict(trained, small_job(), CONSENT, spoil, ask=explain_table)
