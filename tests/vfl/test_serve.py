@@ -127,7 +127,7 @@ def test_three_organisations_score_as_in_batch_and_outlast_a_partner(tmp_path, s
     for service in (bank, telco, shop):
         assert service.process.poll() is None
         service.process.send_signal(signal.SIGTERM)
-        assert service.process.wait(60) == 130
+        assert service.process.wait(60) == 0
         assert "Traceback" not in service.said
 
 
@@ -146,7 +146,7 @@ def test_a_trial_of_hetero_lr_with_features_in_the_request(tmp_path, start):
 
     children = psutil.Process(service.process.pid).children()
     service.process.send_signal(signal.SIGINT)
-    assert service.process.wait(60) == 130
+    assert service.process.wait(60) == 0
     assert len(children) == 2
     assert not any(child.is_running() for child in children)
 

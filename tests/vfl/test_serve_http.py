@@ -31,6 +31,10 @@ def reader_of(frame=OWN, id=("id",), with_table=True):
     return RecordReader(reading.table if with_table else None, reading.schema)
 
 
+def new_desk():
+    return Desk(reader_of(), Progress())
+
+
 def add_up(table):
     town = table.column("town").recode(["a", "b", "c"])
     total = np.nan_to_num(table.column("x").values) + np.nan_to_num(10 * town, nan=-10)
@@ -74,7 +78,7 @@ def client_of(desk, folder, **options):
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    desk, folder = Desk(reader_of()), tmp_path_factory.mktemp("bank")
+    desk, folder = new_desk(), tmp_path_factory.mktemp("bank")
     with working(desk), client_of(desk, folder, max_records=12, max_body_bytes=2000) as client:
         yield client
 
@@ -172,7 +176,7 @@ def test_concurrent_clients_each_get_their_own_results(client):
 
 
 def test_waiting_requests_share_a_batch_but_not_a_refusal():
-    desk, sizes, go = Desk(reader_of()), [], threading.Event()
+    desk, sizes, go = new_desk(), [], threading.Event()
 
     def score(table):
         sizes.append(len(table))
@@ -192,7 +196,7 @@ def test_waiting_requests_share_a_batch_but_not_a_refusal():
 
 
 def test_a_loss_answers_every_waiting_request():
-    desk, go = Desk(reader_of()), threading.Event()
+    desk, go = new_desk(), threading.Event()
 
     def score(table):
         go.wait()
@@ -205,7 +209,7 @@ def test_a_loss_answers_every_waiting_request():
 
 
 def test_the_service_says_why_it_cannot_score(tmp_path):
-    desk, query = Desk(reader_of()), {"records": [{"id": "1"}]}
+    desk, query = new_desk(), {"records": [{"id": "1"}]}
     with client_of(desk, tmp_path) as client:
         assert client.get("/health").status_code == 503
         with working(desk):
@@ -218,7 +222,7 @@ def test_the_service_says_why_it_cannot_score(tmp_path):
 def test_the_token_is_private_and_outlasts_a_restart(tmp_path):
     tokens = []
     for _ in range(2):
-        with client_of(Desk(reader_of()), tmp_path) as client:
+        with client_of(new_desk(), tmp_path) as client:
             tokens.append(client.headers["Authorization"])
             assert client.base_url.host == "127.0.0.1"
     assert tokens[0] == tokens[1]
@@ -233,6 +237,6 @@ def test_a_weak_or_missing_token_and_a_busy_port_are_named(tmp_path):
             (WebOptions(port=0, token_file=str(tmp_path / "absent")), "cannot read the token"),
             (WebOptions(port=busy.getsockname()[1]), "--port"),
         ]:
-            service = offer_http(Desk(reader_of()), options, tmp_path, Progress())
+            service = offer_http(new_desk(), options, tmp_path, Progress())
             with pytest.raises(InputError, match=cause), service:
                 pass

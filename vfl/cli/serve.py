@@ -1,12 +1,13 @@
 """`vfl serve`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from protocol.errors import InputError
-from vfl.cli.app import app, report_failure
+from vfl.cli.app import app
 from vfl.cli.local import Active, Passive, TypedSettings, local_command, named_files, only_active
 from vfl.cli.options import Command, Flag, given_values, with_options
 from vfl.display import Display
@@ -43,7 +44,7 @@ def serve(
     web: dict[str, Any],
     active: Active = None,
     passive: Passive = None,
-    name: Annotated[str | None, _path("TEXT", "This party's name in the job file.")] = None,
+    name: Annotated[str | None, _path("NAME", "This party's name in the job file.")] = None,
     data: Annotated[str | None, _path("FILE", "This party's table.")] = None,
     identity: Annotated[str | None, _path("FOLDER", "Folder with its private key.")] = None,
     out: Annotated[str | None, _path("FOLDER", "The run folder of training. [run]")] = None,
@@ -65,16 +66,17 @@ def serve(
     paths = {option: path for option, path in paths.items() if path is not None}
     if not source.exists():
         raise InputError(f"there is no run folder or job file {source}")
-    if source.is_dir():
-        if name or paths:
-            raise InputError(
-                f"{flag(next(iter(paths), 'name'))} needs a job file, not a run folder"
-            )
-        _serve_run(source, settings, web, active, passive)
-    elif active or passive or not name:
+    if source.is_dir() and (name or paths):
+        raise InputError(f"{flag(next(iter(paths), 'name'))} needs a job file, not a run folder")
+    if not source.is_dir() and (active or passive or not name):
         raise InputError("with a job file, give --name and --data, not --active or --passive")
-    else:
-        _serve_party(source, name, _own_settings(settings, name, paths), web)
+    try:
+        if name:
+            _serve_party(source, name, _own_settings(settings, name, paths), web)
+        else:
+            _serve_run(source, settings, web, active, passive)
+    except KeyboardInterrupt:  # or SIGTERM: the usual way for a service to end
+        print("stopped", file=sys.stderr)
 
 
 def _serve_party(job: Path, name: str, settings: Settings, web: dict[str, Any]) -> None:
@@ -91,7 +93,6 @@ def _serve_party(job: Path, name: str, settings: Settings, web: dict[str, Any]) 
                 settings=settings,
                 progress=progress,
                 web=web,
-                on_failure=report_failure,
             )
         )
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple, NoReturn
 
+from parties.context import Progress
 from protocol.errors import LimitError, VflError
 from vfl.serve.records import Record, RecordReader, Result, Score
 
@@ -27,9 +28,9 @@ class _Request(NamedTuple):
 
 
 class Desk:
-    def __init__(self, reader: RecordReader) -> None:
+    def __init__(self, reader: RecordReader, progress: Progress) -> None:
         self.closed_because: str | None = "the partners have not connected yet"
-        self._reader = reader
+        self._reader, self._progress = reader, progress
         self._waiting: queue.SimpleQueue[_Request] = queue.SimpleQueue()
         self._lock = threading.Lock()
 
@@ -47,6 +48,7 @@ class Desk:
         """Answer requests until `score` or, between them, `check` raises."""
         batch: list[_Request] = []
         self.closed_because = None
+        self._progress.note("ready")
         try:
             while True:
                 check()

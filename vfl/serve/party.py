@@ -24,7 +24,7 @@ from vfl.serve.records import RecordReader
 from vfl.session import Session
 from vfl.settings import Settings
 
-_PAUSE_SECONDS = 0.5  # keeps a lasting fault from spinning
+_PAUSE_SECONDS = 0.5  # lets a Stop leave, and keeps a lasting fault from spinning
 
 
 def serve(order: Assignment) -> NoReturn:
@@ -46,9 +46,10 @@ def serve(order: Assignment) -> NoReturn:
         meet=False,
         on_failure=order.on_failure,
     ) as session:
+        links = _Links(session)
         if role == "active":
-            _serve_active(session, build(WebOptions, order.web))
-        _serve_passive(session)
+            _serve_active(session, links, build(WebOptions, order.web))
+        _serve_passive(session, links)
 
 
 def serve_alone(
@@ -68,11 +69,10 @@ def serve_alone(
 
     reader = RecordReader(None, horizontal_schema(manifest, share))
     with _open_desk(reader, build(WebOptions, web), folder, progress) as desk:
-        progress.note("ready")
         desk.work(score, check=lambda: None)
 
 
-def _serve_active(session: Session, options: WebOptions) -> NoReturn:
+def _serve_active(session: Session, links: "_Links", options: WebOptions) -> NoReturn:
     algorithm, share, schema = session.algorithm, session.share, session.manifest.schema
     if schema is None:
         raise InputError(f"{session.folder.path} does not say how its table was read")
@@ -87,46 +87,56 @@ def _serve_active(session: Session, options: WebOptions) -> NoReturn:
             for channel in scorer.partners.channels:
                 channel.require(not channel.ended.is_set() or channel.error, "Goodbye too early")
 
-        context.progress.note("ready")
         desk.work(lambda asked: scorer.score(asked, scorer.partners.look_up(asked.ids)), check)
 
     with _open_desk(RecordReader(table, schema), options, session.folder, session.progress) as desk:
-        _stay_connected(session, work)
+        links.keep_doing(work)
 
 
-def _serve_passive(session: Session) -> NoReturn:
+def _serve_passive(session: Session, links: "_Links") -> NoReturn:
     algorithm, share, table = session.algorithm, session.share, session.read_scoring_table().table
 
     def work(context: Context) -> None:
         context.progress.note(f"answering {session.job.hub} for {len(table):,} records")
         answer_requests(algorithm, share, table, context)
 
-    _stay_connected(session, work)
+    links.keep_doing(work)
 
 
-def _stay_connected(session: Session, work: Callable[[Context], None]) -> NoReturn:
-    """Do `work` on fresh channels, again and again. Only the first meeting may fail for good.
+class _Links:
+    """A party's connections. It starts to meet its peers at once, and reads its table meanwhile.
 
-    All links are renewed together, because the loss of one leaves the others in mid-exchange.
+    All are renewed together, because the loss of one leaves the others in mid-exchange.
     """
-    session.workers  # noqa: B018 (made now, so that no connection's alarm stops them for ever)
-    has_met = False
-    while True:
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._workers = session.workers  # made now, so that no connection's alarm stops them
+        self._meet()
+
+    def keep_doing(self, work: Callable[[Context], None]) -> NoReturn:
+        """Do `work` on ever fresh channels. Only the first meeting may fail for good."""
+        has_met = False
+        while True:
+            failure = None
+            try:
+                context = self._session.connect()
+                has_met = True
+                work(context)
+            except (PeerError, LimitError) as error:
+                if not has_met:
+                    raise
+                self._session.progress.warn(f"{error}; waiting to connect again")
+                failure = error
+            for channel in self._channels:
+                channel.close(failure)
+            time.sleep(_PAUSE_SECONDS)
+            self._meet()
+
+    def _meet(self) -> None:
+        session = self._session
         session.alarm = Alarm()
-        channels = [session.meet(peer, session.alarm).channel for peer in session.peers]
-        failure = None
-        try:
-            context = session.connect()
-            has_met = True
-            work(context)
-        except (PeerError, LimitError) as error:
-            if not has_met:
-                raise
-            session.progress.warn(f"{error}; waiting to connect again")
-            failure = error
-        for channel in channels:
-            channel.close(failure)
-        time.sleep(_PAUSE_SECONDS)
+        self._channels = [session.meet(peer, session.alarm).channel for peer in session.peers]
 
 
 @contextmanager
@@ -137,6 +147,6 @@ def _open_desk(
         raise InputError('serving HTTP needs FastAPI and uvicorn: pip install "vfl[serve]"')
     from vfl.serve.web import offer_http
 
-    desk = Desk(reader)
+    desk = Desk(reader, progress)
     with offer_http(desk, options, folder.path, progress):
         yield desk
