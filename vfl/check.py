@@ -56,7 +56,7 @@ def check_job(
         elif settings.data is not None:
             raise InputError(f"the {session.role} holds no table: leave out --data")
         if not job.horizontal:
-            check_settings(table, job, session.context({}))
+            _check_settings(table, job, session.context({}))
         if session.folder.has_model() or session.folder.has_progress():
             yield "folder", f"{session.folder.path} holds a run: train with --resume or --overwrite"
 
@@ -96,7 +96,7 @@ def _certificates(job: Job, progress: Progress) -> Iterator[Finding]:
             progress.warn(f"{name}'s certificate expires soon: it needs a new `vfl identity`")
 
 
-def check_settings(table: Table | None, job: Job, context: Context) -> None:
+def _check_settings(table: Table | None, job: Job, context: Context) -> None:
     """What the role of a vertical job would refuse before it sends anything."""
     parameters: Any = job.parameters
     context.limits.check_key(parameters.key_bits)
