@@ -5,7 +5,7 @@ so a dropout here stops the run.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, replace
+from dataclasses import astuple
 from fractions import Fraction
 from typing import Any
 
@@ -13,10 +13,11 @@ import numpy as np
 
 from parties.context import Context
 from parties.horizontal import census
+from parties.horizontal.agreed import target_of
 from parties.horizontal.arrays import number_columns, row_shape
 from parties.horizontal.census import Moments
 from parties.horizontal.parameters import HorizontalParameters
-from parties.labels import Target, class_key, row_weights
+from parties.labels import Target, class_key
 from parties.table import Kind, Labels, Table
 from protocol.aggregation import union
 from protocol.aggregation.client import Contributor
@@ -176,21 +177,6 @@ def follow_agreement(
 
 def has_rows(training: Table) -> bool:
     return len(training) > 0 and (training.weights is None or bool(training.weights.any()))
-
-
-def target_of(agreement: Agreement) -> Target:
-    return Target(agreement.label, agreement.objective, agreement.classes)
-
-
-def weights_of(table: Table, agreement: Agreement) -> np.ndarray:
-    """Sample times class weights, shape (rows,). Classes are balanced over all clients."""
-    if agreement.balanced:
-        totals = dict(zip(agreement.classes, agreement.class_totals, strict=True))
-        each = agreement.total_weight / np.count_nonzero(agreement.class_totals)
-        by_class = {name: each / total if total else 0.0 for name, total in totals.items()}
-        table = replace(table, labels=replace(table.labelled(), class_weights=by_class))
-    weights = row_weights(table, target_of(agreement))
-    return np.ones(len(table)) if weights is None else weights
 
 
 def _shared_kinds(

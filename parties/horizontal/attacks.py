@@ -9,7 +9,8 @@ from parties.horizontal.learner import Learner, Rows
 from protocol.errors import InputError
 
 _PGD_STEPS = 10
-_SHIFT_STEPS = 40
+_SHIFT_STARTS = 8
+_SHIFT_STEPS = 20
 _MAX_SHIFT_INPUTS = 4096
 
 
@@ -29,16 +30,37 @@ def pgd(learner: Learner, weights: np.ndarray, rows: Rows) -> Rows:
 
 
 def affine(learner: Learner, weights: np.ndarray, rows: Rows) -> Rows:
-    """The worst one shift for all the rows that projected gradient ascent finds in the bounds."""
-    shift = Shift(rows)
+    """The worst one shift for all the rows that projected gradient ascent finds in the bounds.
+
+    The loss has many peaks, so the ascent starts several times: from no shift, then at random.
+    """
+    rng = np.random.default_rng(learner.parameters.seed)
     bounds = (learner.parameters.max_matrix_shift, learner.parameters.max_offset_shift)
-    for _ in range(_SHIFT_STEPS):
-        gradients = shift.gradients(learner, weights, rows)
-        for part, gradient, bound in zip(shift.parts, gradients, bounds, strict=True):
-            part += bound / 4 * gradient / (np.linalg.norm(gradient) or 1)
-            if (norm := np.linalg.norm(part)) > bound:
-                part *= bound / norm
-    return shift.apply(rows)
+
+    def climb(start: int) -> Rows:
+        shift = Shift(rows)
+        if start:  # the way that hurts one row most, which for classes favours some rival
+            one = rows.take(rng.integers(len(rows), size=1))
+            _ascend(shift, shift.gradients(learner, weights, one), bounds, 1)
+        for _ in range(_SHIFT_STEPS):
+            _ascend(shift, shift.gradients(learner, weights, rows), bounds, 0.5)
+        return shift.apply(rows)
+
+    def harm(moved: Rows) -> float:
+        """For classes the expected errors, and for numbers the absolute ones."""
+        slopes = learner.loss(learner.margins(weights, moved.x), moved.y)
+        return float(moved.weights @ np.abs(slopes).sum(axis=1))
+
+    return max(map(climb, range(_SHIFT_STARTS)), key=harm)
+
+
+def _ascend(
+    shift: "Shift", gradients: list[np.ndarray], bounds: tuple[float, float], stride: float
+) -> None:
+    for part, gradient, bound in zip(shift.parts, gradients, bounds, strict=True):
+        part += stride * bound * gradient / (np.linalg.norm(gradient) or 1)
+        if (norm := np.linalg.norm(part)) > bound:
+            part *= bound / norm
 
 
 ATTACKS = {"fgsm": fgsm, "pgd": pgd, "affine": affine}

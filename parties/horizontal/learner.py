@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from parties.horizontal import losses
-from parties.horizontal.agreement import target_of
+from parties.horizontal.agreed import prior_margins, target_of
 from parties.horizontal.inputs import encode, input_count
 from parties.horizontal.models import HorizontalModel, Network, Slopes
 from parties.horizontal.parameters import GradientParameters
@@ -65,7 +65,8 @@ class Learner:
         self.target = target_of(agreement)
         self.layers = () if own is not None else _layers(parameters, agreement, self.target)
         if own is None:
-            self.model: HorizontalModel = Network(self.layers, _start(parameters, agreement))
+            start = 0.0 if parameters.model == "svm" else prior_margins(agreement)
+            self.model: HorizontalModel = Network(self.layers, start)
         elif parameters.model is None:
             self.model = adopt(own, self.target.width)
         else:
@@ -203,11 +204,3 @@ def _layers(
     if (size := Network(layers).size) > MAX_WEIGHTS:
         raise InputError(f"the model has {size:,} weights, and the limit is {MAX_WEIGHTS:,}")
     return layers
-
-
-def _start(parameters: GradientParameters, agreement: Agreement) -> np.ndarray | float:
-    """The margins that give each class its share of all clients' rows."""
-    if not agreement.classes or agreement.balanced or parameters.model == "svm":
-        return 0.0
-    logs = np.log(np.maximum(np.divide(agreement.class_totals, agreement.total_weight), 1e-6))
-    return logs[1] - logs[0] if agreement.objective == "binary" else logs - logs.mean()

@@ -11,7 +11,7 @@ import numpy as np
 
 from parties.context import Context
 from parties.horizontal import rounds
-from parties.horizontal.agreement import weights_of
+from parties.horizontal.agreed import weights_of
 from parties.horizontal.attacks import ATTACKS
 from parties.horizontal.learner import Learner, Rows
 from parties.horizontal.strategies import Strategy

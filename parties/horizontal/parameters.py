@@ -114,12 +114,13 @@ class FedRobustParameters(LocalParameters, frozen=True, kw_only=True):
         float, Meta(gt=0, le=1e12, description="Lambda: the cost of a client's affine shift.")
     ] = 0.5
     ascent_rate: Annotated[
-        Fraction, Meta(description="Size of each step of a client's affine shift.")
-    ] = 0.1
+        Annotated[float, Meta(gt=0, le=1e12)] | None,
+        Meta(description="Size of each step of a client's shift. Default: 1 / (4 lambda)."),
+    ] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.ascent_rate * self.shift_penalty >= 1:
+        if self.ascent_rate and self.ascent_rate * self.shift_penalty >= 1:
             raise InputError("ascent_rate times shift_penalty must be below 1, or shifts diverge")
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from parties.algorithm import Summary
+from parties.horizontal.agreed import prior_margins
 from parties.horizontal.attacks import ATTACKS
 from parties.horizontal.inputs import input_names
 from parties.horizontal.learner import Learner
@@ -17,14 +18,13 @@ from protocol.aggregation.layouts import Words
 FRACTION_BITS = 32
 
 
-def round_tallies(learner: Learner) -> Tallies:
-    return Tallies(learner.target, ("train", "validation"), learner.agreement.label_deviation)
+def round_tallies(learner: Learner, further: Sequence[str] = ()) -> Tallies:
+    agreement, parts = learner.agreement, ("train", "validation", *further)
+    return Tallies(learner.target, parts, prior_margins(agreement)[0], agreement.label_deviation)
 
 
 def final_tallies(learner: Learner) -> Tallies:
-    attacks = tuple(ATTACKS) if learner.parameters.evaluate_attacks else ()
-    parts = ("train", "validation", *attacks)
-    return Tallies(learner.target, parts, learner.agreement.label_deviation)
+    return round_tallies(learner, list(ATTACKS) if learner.parameters.evaluate_attacks else ())
 
 
 def round_layout(learner: Learner) -> Words:

@@ -118,7 +118,8 @@ class FedRobust(FedAvg):
             self.state = self.shift.parts
 
     def gradient(self, local: np.ndarray, batch: Rows, shared: np.ndarray) -> np.ndarray:
-        penalty, rate = self.parameters.shift_penalty, self.parameters.ascent_rate
+        penalty = self.parameters.shift_penalty
+        rate = self.parameters.ascent_rate or 1 / (4 * penalty)  # halfway to the batch's worst
         ascents = self.shift.gradients(self.learner, local, batch)
         for part, ascent in zip(self.shift.parts, ascents, strict=True):
             part += rate * (ascent - 2 * penalty * part)

@@ -8,9 +8,9 @@ import numpy as np
 from parties import metrics
 from parties.labels import Target
 
-# AUC and KS come from a histogram of margins, whose bins are narrowest near zero.
+# AUC and KS come from a histogram of margins, whose bins are narrowest near `centre`.
 _SCORE_BINS = 256
-_SCORE_EDGES = np.sinh(np.linspace(-4, 4, _SCORE_BINS - 1)) / 2
+_SCORE_EDGES = np.sinh(np.linspace(-6, 6, _SCORE_BINS - 1)) / 16
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Tallies:
 
     target: Target
     parts: tuple[str, ...]
+    centre: float = 0.0
     deviation: float = 1.0
 
     @property
@@ -51,7 +52,7 @@ class Tallies:
             np.bincount(truth, weights * (truth == chosen), classes),
         ]
         if self.target.objective == "binary":
-            cells = truth * _SCORE_BINS + np.searchsorted(_SCORE_EDGES, margins[:, 0])
+            cells = truth * _SCORE_BINS + np.searchsorted(_SCORE_EDGES, margins[:, 0] - self.centre)
             tally.append(np.bincount(cells, weights, 2 * _SCORE_BINS))
         return np.concatenate(tally)
 

@@ -11,7 +11,8 @@ from parties.boosting.objectives import Loss
 from parties.boosting.own_columns import NOWHERE, OwnColumns, rows_by_place
 from parties.boosting.parameters import BoostParameters
 from parties.context import Context
-from parties.horizontal.agreement import follow_agreement, has_rows, target_of, weights_of
+from parties.horizontal.agreed import target_of, weights_of
+from parties.horizontal.agreement import follow_agreement, has_rows
 from parties.horizontal.arrays import with_columns
 from parties.horizontal.census import validation_rows
 from parties.horizontal.parameters import HorizontalTreeParameters

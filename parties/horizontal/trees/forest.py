@@ -1,6 +1,5 @@
 """The finished trees, which every party holds whole, and what all parties measure about them."""
 
-
 import msgspec
 import numpy as np
 
@@ -9,7 +8,7 @@ from parties.boosting import routing
 from parties.boosting.objectives import Loss
 from parties.boosting.parameters import BoostParameters
 from parties.boosting.trees import Forest, Tree
-from parties.horizontal.agreement import target_of
+from parties.horizontal.agreed import prior_margins, target_of
 from parties.horizontal.arrays import with_columns
 from parties.horizontal.inputs import check_columns
 from parties.horizontal.parameters import HorizontalTreeParameters
@@ -79,7 +78,7 @@ class Measures:
 
     def __init__(self, parameters: HorizontalTreeParameters, agreement: Agreement) -> None:
         self._target = target_of(agreement)
-        self._tallies = Tallies(self._target, ("train", "validation"))
+        self._tallies = Tallies(self._target, ("train", "validation"), prior_margins(agreement)[0])
         loss = Loss(self._target, parameters) if isinstance(parameters, BoostParameters) else None
         self._loss = loss if loss and loss.metric == "loss" else None
         self.layout = Wide(self._tallies.size + 2)

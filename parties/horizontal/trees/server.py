@@ -16,7 +16,8 @@ from parties.boosting.splits import Columns, Split
 from parties.boosting.statistics import steps_for
 from parties.boosting.trees import Forest, Rule, Tree
 from parties.context import Context
-from parties.horizontal.agreement import lead_agreement, target_of
+from parties.horizontal.agreed import target_of
+from parties.horizontal.agreement import lead_agreement
 from parties.horizontal.parameters import HorizontalTreeParameters
 from parties.horizontal.trees.bins import announcement, find_summed_bins
 from parties.horizontal.trees.forest import SUM_BITS, ForestShare, Measures, compact, summarise

@@ -1,0 +1,56 @@
+"""Small horizontal runs with the roles as threads."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from parties.context import Progress
+from parties.threads import run_in_threads
+from tests.helpers import tables
+from vfl.algorithms import find_listing, load_algorithm
+
+
+def patients(rows=240, seed=0):
+    """Unscaled numbers, text and gaps, with a label that depends on all of them."""
+    rng = np.random.default_rng(seed)
+    age, cost = rng.normal(55, 12, rows).round(), rng.normal(4e6, 1e6, rows).round()
+    ward = rng.choice(["east", "north", "west"], rows)
+    risk = (age - 55) / 6 - (cost - 4e6) / 1e6 + 2 * (ward == "west") + rng.logistic(size=rows) / 2
+    frame = pd.DataFrame({"age": age, "cost": cost, "ward": ward})
+    frame = frame.mask(rng.random(frame.shape) < 0.05)
+    return frame.assign(y=np.where(risk > 0.7, "yes", "no"))
+
+
+def read(frame, **options):
+    return tables.train(frame, id_required=False, label="y", **options).table
+
+
+def deal(table, *ends):
+    """Clients with the rows up to each end, and a last one with the rest."""
+    return [table.take(rows) for rows in np.split(np.arange(len(table)), ends)]
+
+
+class Heard(Progress):
+    def __init__(self):
+        self.warnings = []
+
+    def warn(self, text):
+        self.warnings.append(text)
+
+
+def train(name, clients, *, tap=None, overrides=None, own=None, **given):
+    """Each party's Trained. `own` holds further arguments for a party's role, by its name."""
+    parameters = find_listing(name, horizontal=True).parameters_from(given)
+    algorithm = load_algorithm(name, horizontal=True)
+    parties = {"server": None} | {f"c{i}": table for i, table in enumerate(clients)}
+    parts = {}
+    for party, table in parties.items():
+        role = "server" if table is None else "client"
+        extra = (own or {}).get(party, {})
+        parts[party] = (role, partial(algorithm.train[role], table, parameters, **extra))
+    return run_in_threads(parts, overrides, tap)
+
+
+def margins(name, trained, table):
+    return load_algorithm(name, horizontal=True).score(trained["server"].share, table, [])
