@@ -19,7 +19,7 @@ class Display(Progress):
         self._lock = threading.Lock()
         self._bar: Any = None
         self._unit, self._done = "", 0
-        self._origin = (0, 0.0)  # the step and the time from which the pace is measured
+        self._marks: list[tuple[int, float]] = []  # the first two steps seen, and when
 
     def __enter__(self) -> "Display":
         return self
@@ -45,9 +45,11 @@ class Display(Progress):
 
     def step(self, unit: str, done: int, total: int, metrics: dict[str, float]) -> None:
         if unit != self._unit or done <= self._done:
-            self._origin = done, time.monotonic()
+            self._marks = []
         self._unit, self._done = unit, done
-        first, start = self._origin
+        # The first step may include compiling, so the pace leaves it out as soon as it can.
+        first, start = self._marks[-1] if self._marks else (done, 0.0)
+        self._marks = [*self._marks, (done, time.monotonic())][:2]
         figures = _headline(metrics)
         if first < done < total:
             pace = (time.monotonic() - start) / (done - first)

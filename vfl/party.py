@@ -38,6 +38,8 @@ def perform(order: Assignment) -> "RunSummary | Scored | None":
         return train(order)
     if order.resume or order.overwrite or order.init_model:
         raise InputError("--resume, --overwrite and --init-model are for training")
+    if order.settings.out.suffix == ".csv":
+        raise InputError("--out is the run folder of training; name the results with --scores")
     from vfl.prediction import predict  # a server or an arbiter trains without pandas
 
     return predict(order)

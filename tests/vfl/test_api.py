@@ -50,7 +50,7 @@ def test_a_dataframe_reaches_its_party_as_it_was():
         },
         pd.Index(["007", "8"], name="id"),
     )
-    expected = frame.assign(mixed=["1", "a"]).reset_index()
+    expected = frame.assign(mixed=["1", "a"])
     pd.testing.assert_frame_equal(Frame.pack(frame).unpack(), expected)
     assert frame.mixed.tolist() == [1, "a"]
 

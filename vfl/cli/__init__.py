@@ -10,12 +10,12 @@ from vfl.failures import wants_traceback
 
 
 def main() -> None:
-    for module in pkgutil.iter_modules(__path__):
-        importlib.import_module(f"{__name__}.{module.name}")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        for module in pkgutil.iter_modules(__path__):
+            importlib.import_module(f"{__name__}.{module.name}")
         app(prog_name="vfl")
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
         if wants_traceback():
             raise
         report_failure(error)

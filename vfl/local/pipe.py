@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 
 
 class Frame(msgspec.Struct):
-    """A DataFrame as an Arrow stream, with its column names apart because they may repeat."""
+    """A DataFrame as an Arrow stream: its index, then its columns. Names may repeat."""
 
+    index_names: list[str | None]
     names: list[str]
     arrow: bytes
 
@@ -23,25 +24,26 @@ class Frame(msgspec.Struct):
     def pack(cls, frame: "pd.DataFrame") -> "Frame":
         import pyarrow as pa
 
-        if any(name is not None and name not in frame for name in frame.index.names):
-            frame = frame.reset_index(allow_duplicates=True)  # the id may be the index
-        names = [str(name) for name in frame.columns]
-        frame = frame.set_axis([str(number) for number in range(len(names))], axis="columns")
-        for name in frame.columns[frame.dtypes.map(lambda dtype: dtype.kind == "O")]:
+        flat = frame.reset_index(allow_duplicates=True)
+        flat.columns, flat.attrs = [str(number) for number in range(flat.shape[1])], {}
+        for name in flat.columns:
             try:
-                pa.array(frame[name], from_pandas=True)
-            except (pa.ArrowException, OverflowError):  # mixed cells: the reader judges their text
-                frame[name] = frame[name].astype(object).map(str, na_action="ignore")
-        table, sink = pa.Table.from_pandas(frame, preserve_index=False), pa.BufferOutputStream()
+                pa.array(flat[name], from_pandas=True)
+            except (pa.ArrowException, OverflowError, TypeError):
+                # Such as cells of mixed types. The reader then judges their text.
+                flat[name] = flat[name].astype(object).map(str, na_action="ignore")
+        table, sink = pa.Table.from_pandas(flat, preserve_index=False), pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, table.schema) as stream:
             stream.write_table(table)
-        return cls(names, sink.getvalue().to_pybytes())
+        index_names = [None if name is None else str(name) for name in frame.index.names]
+        return cls(index_names, list(map(str, frame.columns)), sink.getvalue().to_pybytes())
 
     def unpack(self) -> "pd.DataFrame":
         import pyarrow as pa
 
-        frame = pa.ipc.open_stream(self.arrow).read_all().to_pandas()
-        return frame.set_axis(self.names, axis="columns")
+        flat = pa.ipc.open_stream(self.arrow).read_all().to_pandas(integer_object_nulls=True)
+        frame = flat.set_index(list(flat.columns[: len(self.index_names)]))
+        return frame.rename_axis(self.index_names).set_axis(self.names, axis="columns")
 
 
 class Order(msgspec.Struct, kw_only=True):

@@ -107,7 +107,10 @@ def _supervise(
                 party.outcome = event
             case _Exited(status) if party.outcome is None:
                 party.outcome = pipe.Failed("Death", _describe_exit(status))
-        if _is_fatal(party):
+        abandoned = all(
+            isinstance(p.outcome, pipe.Failed) for p in parties.values() if p is not hub
+        )
+        if _is_fatal(party) or abandoned:
             deadline = min(deadline, time.monotonic() + _ECHO_SECONDS)
         elif hub.outcome is not None:
             deadline = min(deadline, time.monotonic() + _AFTER_HUB_SECONDS)
