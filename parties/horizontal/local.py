@@ -86,7 +86,9 @@ class LocalWork:
         self._save(round)
         if done < planned and not strategy.keeps_partial_work:
             return None
-        return np.concatenate([update * self._share, [self._share], tally])
+        values = np.concatenate([update, [1.0], tally])
+        values[: len(update) + 1] *= self._share
+        return values
 
     def evaluate(self, weights: np.ndarray) -> np.ndarray:
         """The final tallies. Attacks are on the validation rows, if the job has any."""

@@ -74,7 +74,8 @@ def train_server(
                 update, (weight,), tally = np.split(total.values, [len(weights), len(weights) + 1])
                 if weight <= 0:
                     raise ProtocolError("a client sent a weight that cannot be", "clients")
-                weights = strategy.apply(weights, update / weight, round)
+                update /= weight
+                weights = strategy.apply(weights, update, round)
                 if history:  # clients measure the weights that they are sent: the last round's
                     history[-1] = tallies.read(tally) | history[-1]
             last = round + 1 == parameters.rounds

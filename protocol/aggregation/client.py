@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from protocol.aggregation import shamir
 from protocol.aggregation.layouts import DoesNotFit, Layout
-from protocol.aggregation.masks import mask, seal, shared_secret, unseal
+from protocol.aggregation.masks import Masks, seal, shared_secret, unseal
 from protocol.channel import Channel
 from protocol.messages.aggregation import (
     Abstention,
@@ -89,12 +89,13 @@ class Contributor:
         held[me] = of_seed[me] + of_key[me]
 
         # 3. The masked vector.
-        element += layout.read(mask(seed, layout.size))
+        masks = Masks(layout)
+        element += masks.of(seed)
         for place in dealt.envelopes:
             if me < place:
-                element += layout.read(mask(pair_seeds[place], layout.size))
+                element += masks.of(pair_seeds[place])
             else:
-                element -= layout.read(mask(pair_seeds[place], layout.size))
+                element -= masks.of(pair_seeds[place])
         server.send(MaskedVector(layout.write(element)))
         arrived = server.receive(SumSurvivors, LeftOut)
         if isinstance(arrived, LeftOut):

@@ -14,6 +14,8 @@ import numpy as np
 
 from protocol.messages.aggregation import MAX_CLIENTS, Excuse
 
+Buffer = bytes | bytearray | memoryview
+
 
 class DoesNotFit(ValueError):
     """A value has no place in the layout. It is reported, never clipped."""
@@ -36,7 +38,7 @@ class Layout(Protocol):
     def decode(self, element: Any) -> np.ndarray | None:
         """The values, or None if the element fails its check."""
 
-    def read(self, data: bytes) -> Any: ...
+    def read(self, data: Buffer) -> Any: ...
 
     def write(self, element: Any) -> bytes: ...
 
@@ -64,7 +66,10 @@ class Words:
         if ends[0] <= -self.limit or ends[1] >= self.limit:
             raise DoesNotFit("too_large")
         words = np.zeros(self.count + 1, "<i8")
-        words[:-1] = np.rint(values * 2.0**self.fraction_bits) if self.fraction_bits else values
+        if self.fraction_bits:
+            np.rint(values * 2.0**self.fraction_bits, out=words[:-1], casting="unsafe")
+        else:
+            words[:-1] = values
         np.negative(words.sum(keepdims=True), out=words[-1:])
         return words
 
@@ -73,7 +78,7 @@ class Words:
             return None
         return element[:-1] / 2.0**self.fraction_bits if self.fraction_bits else element[:-1]
 
-    def read(self, data: bytes) -> np.ndarray:
+    def read(self, data: Buffer) -> np.ndarray:
         return np.frombuffer(data, "<i8")
 
     def write(self, element: np.ndarray) -> bytes:
@@ -122,7 +127,7 @@ class Wide:
             return None
         return np.array([Fraction(slot, _ONE) for slot in slots[:-1]], dtype=object)
 
-    def read(self, data: bytes) -> int:
+    def read(self, data: Buffer) -> int:
         return int.from_bytes(data, "little")
 
     def write(self, element: int) -> bytes:

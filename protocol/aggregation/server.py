@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from protocol.aggregation import shamir
 from protocol.aggregation.layouts import Layout
-from protocol.aggregation.masks import mask, shared_secret
+from protocol.aggregation.masks import Masks, shared_secret
 from protocol.channel import Channel
 from protocol.errors import InputError, PeerError, ProtocolError
 from protocol.messages.aggregation import (
@@ -167,7 +167,7 @@ class Collector:
         }
 
     def _add(self, vectors: Mapping[str, MaskedVector | PlainVector], layout: Layout) -> Any:
-        total = layout.read(bytes(layout.size)) + 0  # a copy that can be added to
+        total = layout.read(bytearray(layout.size))
         for name, message in vectors.items():
             self.clients[name].require(len(message.vector) == layout.size, "a wrong-sized vector")
             total += layout.read(message.vector)
@@ -246,15 +246,16 @@ def _unmask(
     survivors: Sequence[int],
 ) -> Any:
     """Take off each survivor's own mask, and add the pairwise masks that dropouts never sent."""
+    masks = Masks(layout)
     for place, secret in recovered.items():
         if place in survivors:
-            total -= layout.read(mask(secret, layout.size))
+            total -= masks.of(secret)
             continue
         masking = X25519PrivateKey.from_private_bytes(secret)
         for other in survivors:
             seed = shared_secret(masking, roster.keys[other].masking)
             if place < other:
-                total += layout.read(mask(seed, layout.size))
+                total += masks.of(seed)
             else:
-                total -= layout.read(mask(seed, layout.size))
+                total -= masks.of(seed)
     return total
