@@ -34,7 +34,7 @@ JOBS = {
         SMALL_KEY + "trees = 5\ndepth = 3\nsubsample = 0.7\ncolsample_bytree = 0.7",
     ),
     "hetero-lr": ({"bank": "active", "telco": "passive", "arbiter": "arbiter"}, SMALL_KEY),
-    # With two clients the server cannot go on without one, so every kill ends in a resume.
+    # With two clients, the server cannot finish a round without either.
     "fedavg": ({"server": "server", "one": "client", "two": "client"}, "rounds = 5"),
 }
 
@@ -65,6 +65,8 @@ def write_job(folder: Path, algorithm: str) -> None:
 
 def play(name: str, out: Path, **options: object) -> object:
     own = tables().get(name, {}) | {"identity": out.parent, "out": out, "verbose": False}
+    if (name, options.get("task")) == ("server", "predict"):
+        own["data"] = tables()["one"]["data"]
     return vfl.run_party(out.parent / "job.toml", name=name, wait=30, **own, **options)
 
 
@@ -111,7 +113,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     roles, rng = JOBS[arguments.algorithm][0], random.Random(arguments.seed)
-    scorers = [name for name, role in roles.items() if role not in ("arbiter", "server")]
+    scorers = [name for name, role in roles.items() if role not in ("arbiter", "client")]
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload(["vfl.tables.reader", "parties.boosting.algorithm"])
 
@@ -143,8 +145,7 @@ def main() -> None:
             for number, point in enumerate(points):
                 out = folder / f"{name}-{number}"
                 killed = train_until(name, out, point) == -signal.SIGKILL
-                for call in together(list(roles), out, resume=True):
-                    call.result()
+                together(list(roles), out, resume=True)[0].result()
                 identical = killed and scores(out).equals(expected)
                 print(
                     "identical" if identical else "DIFFERENT" if killed else "NOT KILLED",

@@ -128,10 +128,15 @@ class Model(Estimator):
         """Write the run folder, which the `vfl` command and `vfl.load` read."""
         saving.copy_run(self._folder(), Path(path), overwrite)
 
+    def report(self, out: PathLike = "report.html", party: str | None = None) -> Path:
+        """Write the HTML report, from one party's folder, and return its path."""
+        from vfl.report import write_report
+
+        return write_report(self._folder(party).path, Path(out))
+
     def summary(self, party: str | None = None) -> RunSummary:
         """What one party knows about the run. The default is the active party or the server."""
-        folder = self._folder()
-        return (RunFolder(folder.path.parent / party) if party else folder).summary()
+        return self._folder(party).summary()
 
     def history(self) -> pd.DataFrame:
         """The metrics after each tree, round or step."""
@@ -162,13 +167,13 @@ class Model(Estimator):
         self._run, self._run_id = run, leading_folder(run).manifest().run
         return self
 
-    def _folder(self) -> RunFolder:
+    def _folder(self, party: str | None = None) -> RunFolder:
         if self._run is None:
             raise InputError(f"this {type(self).__name__} is not fitted: call fit, or vfl.load")
         folder = leading_folder(self._run)
         if folder.manifest().run != self._run_id:
             raise InputError(f"{self._run} now holds another model: load it again")
-        return folder
+        return RunFolder(folder.path.parent / party) if party else folder
 
     def _object(self) -> Any:
         model = getattr(self, "model", None)

@@ -1,5 +1,6 @@
 """Parameters as constructor keywords and attributes, in the manner of scikit-learn."""
 
+import copy
 import inspect
 from typing import Any, ClassVar, Self
 
@@ -31,7 +32,7 @@ class Estimator:
         cls.__doc__ = "\n".join([inspect.cleandoc(cls.__doc__ or ""), "", *lines])
 
     def __init__(self, **parameters: Any) -> None:
-        vars(self).update(self._defaults)
+        vars(self).update(copy.deepcopy(self._defaults))
         self.set_params(**parameters)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:

@@ -208,6 +208,11 @@ class RunFolder:
         sync(self.path)
         self._finish_commit()
 
+    def awaits_commit(self, run: str) -> bool:
+        """Whether this party's share of `run` is written but not yet in place."""
+        unfinished = self.unfinished() if self.is_staged() else None
+        return unfinished is not None and unfinished.run == run
+
     def remove(self) -> None:
         """Delete a party's run, but no file that its user put there."""
         shutil.rmtree(self._training, ignore_errors=True)

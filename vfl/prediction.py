@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from msgspec.structs import replace
+from threadpoolctl import threadpool_limits
 
 from parties.context import Progress
 from parties.scoring import answer_requests, explain_table, score_table
@@ -91,14 +92,15 @@ def predict_alone(
     if settings.data is None:
         raise InputError("give the table to score with --data")
     table: Table
-    if isinstance(settings.data, np.ndarray):
+    if not isinstance(settings.data, str | pd.DataFrame):
         table, ids = array_table(settings.data), {}
     else:
         schema, options = horizontal_schema(manifest, share), settings.table_options()
         reading = read_scoring_table(settings.data, options, schema, party=manifest.name)
         table, ids = show_reading(reading, progress).table, reading.id_columns
     folder.count_scored(len(table), settings.limits(manifest.settings).max_scored, manifest.run)
-    frame = _frame(ids, share.target.columns(algorithm.score(share, table, [])))
+    with threadpool_limits(settings.threads):
+        frame = _frame(ids, share.target.columns(algorithm.score(share, table, [])))
     return Scored(frame, None, share.target.classes, _typed_ids(ids, frame, settings.data))
 
 

@@ -149,6 +149,8 @@ def _lead_plan(session: Session, context: Context, manifest: Manifest, resume: b
     elif resume and folder.has_model():
         plan = RunPlan(folder.manifest().run, "finish")
         session.progress.note("this run had already finished")
+        for client in context.peers("client"):
+            client.essential = False  # it may have finished without this one
     else:
         plan = RunPlan(manifest.run, "start")
     _adopt(plan, session, manifest, resume)
@@ -180,6 +182,10 @@ def _adopt(plan: RunPlan, session: Session, manifest: Manifest, resume: bool) ->
         manifest.started = unfinished.started
     elif plan.action == "finish" and folder.has_model() and folder.manifest().run == plan.run:
         _refuse_changes(folder.manifest(), manifest, folder)
+    elif plan.action == "finish" and session.role == "client":
+        raise InputError(
+            f"the run finished without {session.name}; {session.job.hub}'s folder has the model"
+        )
     elif plan.action != "start" or (resume and folder.has_progress()):
         raise InputError(
             f"{folder.path} does not hold its part of the run that {session.job.hub} resumes: "
@@ -245,7 +251,7 @@ def _follow_commit(session: Session, context: Context, plan: RunPlan) -> None:
     hub, folder = context.channels[session.job.hub], session.folder
     hub.send(Staged())
     hub.receive(Commit)
-    if (unfinished := folder.unfinished()) and unfinished.run == plan.run:
+    if folder.awaits_commit(plan.run):
         folder.commit()
     hub.send(Committed())
 

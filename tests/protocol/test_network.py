@@ -1,6 +1,8 @@
 import datetime
 import os
 import socket
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -153,6 +155,35 @@ def test_an_oversized_frame_ends_the_link(hub):
     dial(hub.address, "telco", TELCO, BANK.certificate, channel)
     with pytest.raises(PeerError, match="lost telco"):
         hub.link.channel.receive(Prepared, timeout=60)
+
+
+def test_a_peer_that_freezes_in_mid_upload_is_named(hub):
+    script = """
+import os, signal, sys
+from protocol.alarm import Alarm
+from protocol.certificates import Certificate, Identity
+from protocol.channel import Channel
+from protocol.messages.session import Hello
+from protocol.network import dial
+
+own, key, pin = sys.stdin.buffer.read().split(b"|")
+channel = Channel("bank", Alarm())
+dial(sys.argv[1], "telco", Identity(Certificate.parse(own), key), Certificate.parse(pin), channel)
+channel.receive(Hello)
+os.kill(os.getpid(), signal.SIGSTOP)
+"""
+    with subprocess.Popen(
+        [sys.executable, "-c", script, hub.address], stdin=subprocess.PIPE
+    ) as peer:
+        try:
+            peer.stdin.write(b"|".join([TELCO.certificate.pem, TELCO.key, BANK.certificate.pem]))
+            peer.stdin.close()
+            with pytest.raises(PeerError, match="lost telco: it died or froze"):
+                for _ in range(100_000):
+                    hub.link.channel.send(Hello({f"{n}": "x" * 1000 for n in range(500)}))
+            assert peer.poll() is None
+        finally:
+            peer.kill()
 
 
 def test_two_listeners_cannot_share_a_port(hub):

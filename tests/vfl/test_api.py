@@ -71,6 +71,7 @@ def test_arrays_train_in_this_process_and_the_model_is_saved(tmp_path):
     x, y = frame[list("abcd")].to_numpy(), frame.y.to_numpy()
     model = vfl.FedAvg(rounds=5).fit(clients=vfl.partition(x, y, 3))
     assert (model.predict(x).prediction == y).mean() > 0.75 and len(model.history()) == 5
+    assert "<svg" in model.report(tmp_path / "report.html").read_text()
     model.save(tmp_path)
     loaded = vfl.load(tmp_path)
     assert repr(loaded) == "FedAvg(rounds=5)" and loaded.predict(x).equals(model.predict(x))

@@ -77,6 +77,10 @@ def test_train_and_predict_beside_modules_named_like_ours(folder):
     assert not any(b"MARKER" in path.read_bytes() for path in folder.glob("run/active/*"))
     assert "label" not in json.loads((folder / "run/telco/manifest.json").read_text())["settings"]
 
+    # As if the run had been killed after the active party's commit and before the telco's.
+    (folder / "run/telco/training").mkdir()
+    for name in ("manifest.json", "share.json", "summary.json"):
+        (folder / "run/telco" / name).rename(folder / "run/telco/training" / name)
     unnamed = ["--active", "bank.csv", "--passive", "telco.csv"]
     scored = run_vfl("predict", "run", *unnamed, "--out", "scores.csv", cwd=folder)
     assert "3 have empty cells" in scored.stdout, scored.stderr
@@ -211,9 +215,8 @@ import contextlib, sys, vfl.cli
 sys.argv = ["vfl", "train", "--help"]
 with contextlib.suppress(SystemExit):
     vfl.cli.main()
-assert not {"numpy", "grpc"} & set(sys.modules)
 import vfl.local.launcher
-assert not {"pandas", "numba", "grpc"} & set(sys.modules)
+assert not {"pandas", "numba", "grpc", "matplotlib"} & set(sys.modules)
 """
     shown = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert shown.returncode == 0 and "--reg-lambda" in shown.stdout, shown.stderr

@@ -273,3 +273,8 @@ def test_clients_with_arrays_train_and_each_scores_alone(tmp_path):
     outcomes = succeeded(together(job, {name: {} for name in roles}, data=x, task="predict"))
     assert outcomes["hub"].equals(outcomes["two"])
     assert (outcomes["hub"].prediction == y).mean() > 0.75
+
+    shutil.rmtree(tmp_path / "run/two")  # as if it had dropped out
+    outcomes = together(job, {"hub": {}, **clients}, resume=True)
+    assert "finished without two" in str(outcomes.pop("two"))
+    succeeded(outcomes)

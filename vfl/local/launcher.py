@@ -106,6 +106,10 @@ def _scoring_orders(
     private: Private,
 ) -> list[pipe.Order]:
     model = leading_folder(run).manifest()
+    for folder in party_folders(run):
+        if folder.awaits_commit(model.run):  # training was stopped in its very last moment
+            with folder.locked():
+                folder.commit()
     orders = _orders(task, model.algorithm, model.parameters, model.roles, parties, private, run)
     for order in orders:
         # Whoever runs every party has every party's consent.

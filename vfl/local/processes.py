@@ -96,7 +96,7 @@ def _supervise(
         match event:
             case pipe.Said(text, warning=True):
                 progress.warn(f"{name}: {text}")
-            case pipe.Said(text) if not text.startswith(("waiting for ", "connected to ")):
+            case pipe.Said(text):
                 progress.note(f"{name}: {text}")
             case pipe.Stepped(unit, done, total, metrics) if party is hub:
                 progress.step(unit, done, total, metrics)

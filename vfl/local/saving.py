@@ -24,6 +24,7 @@ def copy_run(leading: RunFolder, out: Path, overwrite: bool) -> None:
     folders = [
         one for one in party_folders(source) if one.has_model() and one.manifest().run == run
     ]
+    folders.sort(key=lambda one: one.path != leading.path)  # as in training, the hub commits first
     _refuse_existing(out, overwrite)
     _replace(out, {one.path.name: partial(RunFolder.stage_copy, source=one) for one in folders})
 
