@@ -113,7 +113,8 @@ def train(table: Table, parameters: LinearParameters, context: Context) -> Train
 
     fitted = summary.Fitted(design, factor * solution[:-1], share.bias, information_values)
     told = summary.of_party(fitted, training, validation, parameters)
-    return Trained(share, summary.for_active(told, problem, course, margins, validation, worth))
+    told = summary.for_active(told, problem, course, margins, training, validation, worth)
+    return Trained(share, told)
 
 
 def _agree_on_plan(design: Design, problem: Problem, context: Context) -> Plan:

@@ -69,6 +69,7 @@ def for_active(
     problem: Problem,
     course: Course,
     margins: Margins,
+    training: Table,
     validation: Table,
     partner_importance: dict[str, float],
 ) -> Summary:
@@ -77,7 +78,7 @@ def for_active(
     facts |= {"steps": len(course.losses), "converged": "yes" if course.converged else "no"}
     if len(margins.sample):
         facts["calibration rows"] = len(margins.sample)
-        weights = None if problem.weights is None else problem.weights[problem.calibrating]
+        weights = None if training.weights is None else training.weights[problem.calibrating]
         y, outputs = problem.y[problem.calibrating], target.outputs(margins.sample)
         facts |= {f"train {k}": v for k, v in evaluate(target, y, outputs, weights).items()}
     held_out = None

@@ -53,7 +53,7 @@ class FeatureCounts(Message, frozen=True):
 
 
 class ArbiterKey(Message, frozen=True):
-    """The arbiter's public key."""
+    """The sender's public key."""
 
     n: bytes
 
