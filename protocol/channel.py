@@ -9,6 +9,7 @@ transport that notices a dead or frozen one. A sender waits for its reader, so i
 both ends send a long stream at once.
 """
 
+import contextlib
 import math
 import queue
 import threading
@@ -158,6 +159,7 @@ class Channel:
         """Say Goodbye after all that is queued, or Stop if `error` ended this party's work."""
         if self._farewell is None:
             self._farewell = self._control(Goodbye() if error is None else _stop_for(error))
+            self._wake_transport()
 
     # What transports call.
 
@@ -165,12 +167,11 @@ class Channel:
         """The frames to send, until the conversation is closed or the peer is gone."""
         while self.error is None:
             farewell = self._farewell  # read first: whatever was sent before it is then queued
-            try:
-                yield self._outbox.get(block=farewell is None, timeout=_POLL_SECONDS)
-            except queue.Empty:
-                if farewell is not None:
-                    yield farewell
-                    return
+            if farewell is not None and self._outbox.empty():
+                yield farewell
+                return
+            if frame := self._outbox.get():
+                yield frame
 
     def deliver(self, data: bytes) -> None:
         """Take one frame from the peer. Blocks while the role is far behind in its reading."""
@@ -198,8 +199,13 @@ class Channel:
         if not self.ended.is_set():
             self.error = error
             self.ended.set()
+            self._wake_transport()
             if self.essential:
                 self._alarm.ring(error)
+
+    def _wake_transport(self) -> None:
+        with contextlib.suppress(queue.Full):  # then it is not waiting
+            self._outbox.put_nowait(b"")
 
     def _deliver_control(self, frame: Frame, size: int) -> None:
         self.require(frame.kind in ("Goodbye", "Stop", "Waiting"), "a message out of order")

@@ -5,14 +5,12 @@ cluster is inside the party's trust boundary, and never shared with another part
 """
 
 from collections.abc import Callable
-from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 from protocol.alarm import Alarm
 from protocol.errors import InputError
 from protocol.workers import Workers
 
-T = TypeVar("T")
 _CONNECT_SECONDS = 20
 
 
@@ -34,7 +32,7 @@ class Cluster(Workers):
         super().__init__(sum(threads.values()), alarm)
         self.machines = len(threads)
 
-    def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
         # Not pure: Dask would hand out one result for two like calls, and so reuse a randomiser.
         return self._client.submit(function, *arguments, pure=False)
 

@@ -60,7 +60,8 @@ def export_model(run: str | os.PathLike[str], out: str | os.PathLike[str]) -> li
     rules = {None: share.forest.rules} | {name: its.rules for name, its in partners.items()}
     inputs = _inputs(features, manifest.name)
 
-    trees, outputs = [], []
+    trees: list[dict[str, Any]] = []
+    outputs = []
     for tree in share.forest.trees:
         for value in range(len(tree.nodes[0].value)):
             trees.append(_tree(len(trees), tree.nodes, value, rules, inputs))

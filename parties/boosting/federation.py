@@ -91,7 +91,7 @@ class Federation:
                     channel.require(agrees, "a split that contradicts its histogram")
                     party = channel.peer
                 column = int(split.column - self._first_column[owner])
-                branches.append(Branch(party, column, records[node], sizes[0] <= sizes[1]))
+                branches.append(Branch(party, column, records[node], bool(sizes[0] <= sizes[1])))
         return branches
 
     def _make(

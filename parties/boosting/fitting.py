@@ -145,7 +145,8 @@ class Fitter:
         return Tree(nodes), place[source.node_of_row]
 
     def _metrics(self, margins: np.ndarray, leaves: list[np.ndarray]) -> dict[str, float]:
-        target, outputs, result = self._target, self._target.outputs(margins), {}
+        target, outputs = self._target, self._target.outputs(margins)
+        result: dict[str, float] = {}
         for part, rows in (("train", self.training), ("validation", ~self.training)):
             if not rows.any():
                 continue

@@ -7,6 +7,7 @@ A randomiser must never be used twice.
 
 import math
 import secrets
+from concurrent.futures import Future
 
 import gmpy2
 import numpy as np
@@ -26,6 +27,7 @@ from protocol.paillier.numbers import (
     word_count,
 )
 from protocol.paillier.square import square_of
+from protocol.workers import Workers
 
 _TABLE_BYTES = 2**27
 _ENTRY_COST = 6  # making a table entry costs about as much as using one this many times
@@ -87,17 +89,24 @@ class OwnerRandomisers:
     reach every n-th power equally often.
     """
 
-    def __init__(self, key: PrivateKey, expected: int) -> None:
+    def __init__(self, key: PrivateKey, expected: int, *halves: RandomPowers) -> None:
         self.key = key.public_key
-        self._halves = [
-            RandomPowers(p, pow(generator, p, p * p), p - 1, expected)
-            for p, generator in key.generators.items()
-        ]
+        self._halves = halves or [_half(key, p, expected) for p in key.generators]
         self._remainders = Remainders(*(p * p for p in key.generators))
+
+    @classmethod
+    def start(cls, key: PrivateKey, expected: int, workers: Workers) -> Future["OwnerRandomisers"]:
+        """Make one on the workers, with the two primes' tables at the same time."""
+        halves = [workers.submit(_half, key, p, expected) for p in key.generators]
+        return workers.submit(cls, key, expected, *halves)
 
     def draw(self, count: int) -> np.ndarray:
         joined = self._remainders.join(*(half.draw(count) for half in self._halves))
         return to_words(joined, count, ciphertext_words(self.key))
+
+
+def _half(key: PrivateKey, p: int, expected: int) -> RandomPowers:
+    return RandomPowers(p, pow(key.generators[p], p, p * p), p - 1, expected)
 
 
 class PublicRandomisers:

@@ -31,6 +31,8 @@ Vector = Any  # one limb of all 8 numbers, in registers
 _kernel = njit(nogil=True, cache=True, _nrt=False)
 _inner = njit(_nrt=False, no_cpython_wrapper=True)
 _inlined = njit(_nrt=False, no_cpython_wrapper=True, forceinline=True)
+# Callers leave out an intrinsic's first parameter, which a type checker cannot know.
+_intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
 
 
 class _VectorType(types.Type):
@@ -68,28 +70,28 @@ def _every(value: int) -> Any:
     return ir.Constant(_LLVM_VECTOR, [value] * LANES)
 
 
-@intrinsic
+@_intrinsic
 def load(_: Any, block: Any, i: Any) -> Any:
     return _operation(_vector(block, types.intp), lambda b, p, i: b.load(_limb(b, p, i), align=8))
 
 
-@intrinsic
+@_intrinsic
 def store(_: Any, block: Any, i: Any, x: Any) -> Any:
     signature = types.void(block, types.intp, _vector)
     return _operation(signature, lambda b, p, i, x: b.store(x, _limb(b, p, i), align=8))
 
 
-@intrinsic
+@_intrinsic
 def zero(_: Any) -> Any:
     return _operation(_vector(), lambda b: _every(0))
 
 
-@intrinsic
+@_intrinsic
 def add(_: Any, x: Any, y: Any) -> Any:
     return _operation(_vector(x, y), lambda b, x, y: b.add(x, y))
 
 
-@intrinsic
+@_intrinsic
 def mac(_: Any, total: Any, x: Any, y: Any) -> Any:
     """total + x y on the low halves of x and y; the masks make LLVM pick a widening multiply."""
     half = _every(2**32 - 1)
@@ -98,17 +100,17 @@ def mac(_: Any, total: Any, x: Any, y: Any) -> Any:
     )
 
 
-@intrinsic
+@_intrinsic
 def digit(_: Any, x: Any) -> Any:
     return _operation(_vector(x), lambda b, x: b.and_(x, _every(LIMB_MASK)))
 
 
-@intrinsic
+@_intrinsic
 def carry(_: Any, x: Any) -> Any:
     return _operation(_vector(x), lambda b, x: b.lshr(x, _every(LIMB_BITS)))
 
 
-@intrinsic
+@_intrinsic
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start bringing the element at a flat offset into the cache."""
 
@@ -269,7 +271,7 @@ def subtract_multiples(x: Array, bound: Array) -> None:
                     top -= 1
                 if block[top, lane] < bound[top]:
                     break
-                borrow = 0
+                borrow = np.int64(0)
                 for j in range(len(bound)):
                     difference = np.int64(block[j, lane]) - np.int64(bound[j]) + borrow
                     block[j, lane], borrow = difference & LIMB_MASK, difference >> LIMB_BITS

@@ -63,7 +63,8 @@ class Modulus:
         if value % 2 == 0 or self.short_limbs < 4 or self.limbs > MAX_LIMBS:
             raise ValueError(f"no kernel for this modulus of {value.bit_length()} bits")
         self.radix = 1 << (LIMB_BITS * self.limbs)
-        self.block = constant(value, self.short_limbs + 1)[0]
+        self.inverse_radix = int(gmpy2.invert(self.radix, value))
+        self.block = resized(constant(value, self.short_limbs), self.short_limbs + 1)[0]
         self.block[-1] = -pow(value, -1, 1 << LIMB_BITS) % (1 << LIMB_BITS)
 
     def constant(self, value: int) -> np.ndarray:

@@ -5,6 +5,7 @@ fields  (count, fields) uint64: the same cut into digits of some width
 blocks  (count / 8, limbs, 8) uint64: what the kernels compute on
 """
 
+import functools
 import math
 import os
 from collections.abc import Iterable
@@ -28,16 +29,20 @@ def to_ints(words: np.ndarray) -> list[int]:
     return [int.from_bytes(row.tobytes(), "little") for row in words]
 
 
+def plain_array(array: np.ndarray) -> np.ndarray:
+    """The one kind of array that kernels are compiled for. Those from messages are read-only."""
+    return np.require(array, requirements=["C", "ALIGNED", "WRITEABLE"])
+
+
 def to_fields(words: np.ndarray, bits: int, count: int) -> np.ndarray:
     fields = np.zeros((len(words), count), np.uint64)
-    # One array type, and so one compilation, whether or not the words came from a message.
-    kernels.split_fields(np.require(words, np.uint64, "CAW"), bits, fields)
+    kernels.split_fields(plain_array(words), bits, fields)
     return fields
 
 
 def from_fields(fields: np.ndarray, bits: int, count: int) -> np.ndarray:
     words = np.zeros((len(fields), count), np.uint64)
-    kernels.join_fields(np.require(fields, np.uint64, "CAW"), bits, words)
+    kernels.join_fields(plain_array(fields), bits, words)
     return words
 
 
@@ -71,8 +76,9 @@ def to_words(blocks: np.ndarray, count: int, words: int) -> np.ndarray:
     return from_fields(deinterleave(blocks, count), LIMB_BITS, words)
 
 
+@functools.lru_cache(maxsize=256)
 def constant(value: int, limbs: int) -> np.ndarray:
-    """One block with the value in every lane."""
+    """One block with the value in every lane. It is shared, so never change it."""
     return to_blocks(from_ints([value], word_count(limbs * LIMB_BITS)), limbs)
 
 

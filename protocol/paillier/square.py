@@ -14,7 +14,7 @@ import numpy as np
 from protocol.paillier import kernels
 from protocol.paillier.kernels import LANES, SQUARE
 from protocol.paillier.modular import Modulus, plus, resized, times
-from protocol.paillier.numbers import constant, deinterleave, interleave, zeros
+from protocol.paillier.numbers import constant, deinterleave, interleave, plain_array, zeros
 
 _WINDOW = 6  # bits of an exponent that one multiplication covers
 
@@ -32,8 +32,7 @@ class Square:
     def digits(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """V mod N and V // N, for V coprime to N."""
         plain = self.multiply(pairs, self._pair(1))
-        inverse = pow(self.base.radix, -1, self.base.value)
-        return plain[:, 0], self.base.scale(plain[:, 1], -inverse)
+        return plain[:, 0], self.base.scale(plain[:, 1], -self.base.inverse_radix)
 
     def to_wide(self, pairs: np.ndarray) -> np.ndarray:
         low, high = self.digits(pairs)
@@ -81,7 +80,7 @@ class Square:
         base = self.base
         pairs, tails = zeros(len(ends), 2, base.limbs, LANES), zeros(len(ends), LANES, base.limbs)
         work = zeros(5, base.limbs, LANES)
-        table = np.require(table, np.uint32, "CAW")
+        table = plain_array(table)
         kernels.multiply_rows(
             table, picks, ends, self.one[0], base.block, base.scratch(), work, pairs, tails
         )

@@ -24,7 +24,7 @@ class Stock:
     def __init__(self, key: PrivateKey, expected: int, workers: Workers) -> None:
         self.key, self._workers = key, workers
         self._block_rows = min(BLOCK_ROWS, max(expected // 32, 8))
-        self._randomisers = workers.submit(OwnerRandomisers, key, expected)
+        self._randomisers = OwnerRandomisers.start(key, expected, workers)
         self._blocks: deque[Future[Future[np.ndarray]]] = deque()
         # Orders queue here rather than at the workers, so that urgent work can pass them.
         self._orders = ThreadPoolExecutor(workers.count, thread_name_prefix="vfl-stock")

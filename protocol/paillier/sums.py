@@ -55,11 +55,12 @@ def histogram(
     Columns are taken together while that pays: the rows go into the joint cells of several
     columns, at one addition a row, and each column's sums are the margins of those.
     """
-    partial, picks, labels = [], [], []
+    partial: list[np.ndarray] = []
+    picks, labels = [], []
     direct = np.ones(len(cells), bool)
     for columns, joint, members in _joint_groups(cells):
         first = sum(map(len, partial))
-        used = (members >= 0).any(axis=0)
+        used = members.max(axis=0) >= 0
         kept, sums = sum_by_label(key, terms, rows[used[joint]], joint[used[joint]])
         column, cell = np.nonzero(members[:, kept] >= 0)
         partial.append(sums)
