@@ -54,7 +54,7 @@ def train(table: None, parameters: LinearParameters, context: Context) -> Traine
         while not isinstance(message, MaskedGradients):
             if isinstance(message, ZerosWanted):
                 if randomisers is None:
-                    randomisers = context.workers.submit(OwnerRandomisers, key, message.in_all)
+                    randomisers = OwnerRandomisers.start(key, message.in_all, context.workers)
                 starts = range(0, message.count, _ZEROS_A_TASK)
                 calls = ((randomisers, min(_ZEROS_A_TASK, message.count - i)) for i in starts)
                 zeros = context.workers.map(OwnerRandomisers.draw, calls)

@@ -43,6 +43,7 @@ _SERVING: dict[tuple[str, ...], tuple[type[Message], ...]] = {
         linear.ZerosWanted,
         linear.EncryptedZeros,
         linear.BatchDone,
+        linear.BatchSaved,
     ),
     ("solving",): (
         linear.NextDirection,

@@ -1,0 +1,84 @@
+"""Stored samples of every format that users keep. A released sample is never changed.
+
+When a format gets a new version, add its sample: python -m tests.helpers.samples FOLDER
+"""
+
+import contextlib
+import re
+import shutil
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+from protocol.errors import PeerError
+from tests.helpers.processes import (
+    SMALL_KEY,
+    customers,
+    free_address,
+    succeeded,
+    together,
+    write_job,
+)
+
+VERTICAL = {"bank": "active", "telco": "passive"}
+HORIZONTAL = {"hub": "server", "north": "client", "south": "client"}
+JOBS = {
+    "secureboost": (VERTICAL, {"trees": 3, "depth": 2, "subsample": 0.8, **SMALL_KEY}),
+    "cart": (VERTICAL, {"depth": 2, "folds": 2, "unmatched": "local", **SMALL_KEY}),
+    "hetero-lr": (VERTICAL | {"judge": "arbiter"}, SMALL_KEY),
+    "fedavg": (HORIZONTAL, {"rounds": 3}),
+    "secureboost-clients": (HORIZONTAL, {"trees": 3, "depth": 2}),
+}
+
+
+def run(folder, task="train", **shared):
+    """Run a sample's job, and return what its first party with a table gets."""
+    names = [path.stem for path in sorted((folder / "keys").glob("*.crt"))]
+    tables = [name for name in names if (folder / f"{name}.toml").exists()]
+    parties = {name: {"settings": folder / f"{name}.toml"} for name in tables}
+    if task == "train":
+        parties |= {name: {} for name in names if name not in tables}
+    elif "north" in tables:
+        parties.pop("south")
+    return succeeded(together(folder / "job.toml", parties, task=task, **shared))[tables[0]]
+
+
+def working_copy(sample, folder):
+    """Git keeps no permissions, and the sample's ports may be taken."""
+    shutil.copytree(sample, folder)
+    for key in folder.glob("keys/*.key"):
+        key.chmod(0o600)
+    job = folder / "job.toml"
+    job.write_text(re.sub(r"127\.0\.0\.1:\d+", lambda _: free_address(), job.read_text()))
+    return folder
+
+
+def make(folder, name):
+    folder.mkdir(parents=True)
+    roles, parameters = JOBS[name]
+    write_job(folder, roles, name.removesuffix("-clients"), **parameters)
+    frame = customers(80)
+    frame["d"] = np.where(frame.d + frame.y > 0.5, "town", "village")
+    frame.loc[::7, "c"] = np.nan
+    parts = {"bank": frame[["id", "a", "b", "y"]], "telco": frame[["id", "c", "d"]][5:]}
+    for party, part in (parts | {"north": frame[:40], "south": frame[40:]}).items():
+        if party in roles:
+            part.to_csv(folder / f"{party}.csv", index=False)
+            label = 'label = "y"\n' * ("y" in part)
+            (folder / f"{party}.toml").write_text(f'data = "{party}.csv"\nid = "id"\n{label}')
+    run(folder)
+    run(folder, "predict").to_csv(folder / "scores.csv", index=False)
+
+    # The same run again, stopped once everything is checkpointed.
+    full_disk = mock.patch("vfl.folder.RunFolder.stage", side_effect=OSError)
+    with full_disk, contextlib.suppress(OSError, PeerError):
+        run(folder, out=folder / "interrupted")
+    for log in folder.glob("*/*/audit.jsonl"):  # a few lines show the format
+        log.write_text("".join(log.read_text().splitlines(keepends=True)[:8]))
+
+
+if __name__ == "__main__":
+    for job in JOBS:
+        make(Path(sys.argv[1]) / job, job)
