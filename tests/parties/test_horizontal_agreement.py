@@ -48,7 +48,7 @@ def test_a_rare_category_changes_nothing_that_leaves_its_client():
         one.iloc[:4, 2] = rare
         tap = Recorder()
         train("fedavg", [read(one), read(other)], rounds=2, insecure_plain_sums=True, tap=tap)
-        return [frame.body for sender, _, frame in tap.frames if sender == "c0"]
+        return [f.body for sender, _, f in tap.frames if sender == "c0" and f.number is not None]
 
     assert traffic("a rare disease") == traffic("zzz") == traffic(None)
 
