@@ -1,20 +1,16 @@
 """What a role is handed besides its table and its parameters."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 import msgspec
 
 from parties.limits import Limits
+from protocol.channel import Channel
 from protocol.workers import Workers
-
-if TYPE_CHECKING:  # `vfl --help` needs the roles' names, and not numpy
-    from protocol.channel import Channel
 
 Role = Literal["active", "passive", "arbiter", "server", "client"]
 S = TypeVar("S", bound=msgspec.Struct)

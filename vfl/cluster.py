@@ -21,7 +21,7 @@ class Cluster(Workers):
         try:
             import distributed
         except ImportError:
-            raise InputError("--dask needs vfl's extra of that name: install vfl[dask]") from None
+            raise InputError("--dask needs Dask's scheduler: pip install distributed") from None
         self._dask = distributed
         try:
             self._client = distributed.Client(address, timeout=_CONNECT_SECONDS)

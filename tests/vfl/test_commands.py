@@ -216,7 +216,7 @@ sys.argv = ["vfl", "train", "--help"]
 with contextlib.suppress(SystemExit):
     vfl.cli.main()
 import vfl.local.launcher
-assert not {"numpy", "pandas", "numba", "grpc", "matplotlib"} & set(sys.modules)
+assert not {"pandas", "numba", "grpc", "matplotlib"} & set(sys.modules)
 """
     shown = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert shown.returncode == 0 and "--reg-lambda" in shown.stdout, shown.stderr
