@@ -33,7 +33,7 @@ def measure(key_bits: int) -> dict[str, float]:
     plain = Layout(public, 2, 40).pack(draw.integers(-(2**22), 2**22, (BATCH, 2)))
     owner, other = OwnerRandomisers(key, 10 * ROWS), PublicRandomisers(public, ROWS)
     ciphertexts = encrypt(owner, plain)
-    terms = np.tile(sums.to_terms(public, ciphertexts), (ROWS // BATCH, 1, 1))
+    terms = np.tile(sums.to_terms(public, ciphertexts), (ROWS // BATCH, 1))
     rows, cells = np.arange(ROWS), draw.integers(32, size=(4, ROWS)) + 32 * np.arange(4)[:, None]
     numbers = [public.encrypt(i) for i in range(8)]
     calls = {

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from parties.boosting.trees import Feature, Node, Rule
+from parties.boosting.rules import Rule
+from parties.boosting.trees import Feature, Node
 from protocol.errors import InputError
 from vfl.files import write_private
 from vfl.folder import RunFolder, leading_folder, party_folders

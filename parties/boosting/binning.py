@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from parties.boosting.trees import BEYOND_FLOAT32, Rule
+from parties.boosting.rules import BEYOND_FLOAT32, Rule
 from parties.table import Column
 
 MAX_BINS = 2**16 - 1  # codes are uint16; rarer categories than these count as gaps

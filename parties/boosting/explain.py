@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from parties.algorithm import Explanation
-from parties.boosting.trees import ActiveShare, Node, PassiveShare, Rule, Tree
+from parties.boosting.rules import Rule
+from parties.boosting.trees import ActiveShare, Node, PassiveShare, Tree
 from parties.context import Context
 from parties.table import Table
 from protocol.channel import Channel, pack_flags

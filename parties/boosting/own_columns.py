@@ -7,8 +7,9 @@ import numpy as np
 from numba import njit
 
 from parties.boosting.binning import Bins, find_bins
+from parties.boosting.rules import Rule
 from parties.boosting.splits import Columns
-from parties.boosting.trees import Feature, Rule
+from parties.boosting.trees import Feature
 from parties.table import Table
 from protocol.errors import InputError
 

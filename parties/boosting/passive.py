@@ -27,7 +27,8 @@ from parties.boosting.own_columns import (
 )
 from parties.boosting.parameters import BoostParameters, CartParameters, TreeParameters
 from parties.boosting.places import read_places
-from parties.boosting.trees import PassiveShare, Rule
+from parties.boosting.rules import Rule
+from parties.boosting.trees import PassiveShare
 from parties.context import Context
 from parties.resume import follow_resume
 from parties.table import Table

@@ -4,38 +4,17 @@ A split lives in two places. Its owner keeps the *rule* (column, threshold) unde
 The active party's tree holds only the owner, that number, and what it worked out itself.
 """
 
-import bisect
+from dataclasses import dataclass
+from functools import cached_property
 
 import msgspec
 import numpy as np
 
+from parties.boosting.rules import Rule, RuleBook
 from parties.labels import Target
-from parties.table import Column, Kind
+from parties.table import Kind
 
-BEYOND_FLOAT32 = 1e39  # a threshold that no value reaches
-
-
-class Rule(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Numbers under the threshold go left. Of categories, the `others` go against the gaps, and
-    all the rest go with them, unseen ones included."""
-
-    column: str
-    gaps_left: bool
-    threshold: float | None = None
-    others: tuple[str, ...] = ()
-
-    def goes_left(self, column: Column, rows: np.ndarray) -> np.ndarray:
-        values = column.values[rows]
-        if self.threshold is not None:
-            # As in XGBoost, values are float32. Any comparison with a gap is false.
-            values, threshold = values.astype(np.float32), np.float64(self.threshold)
-            return ~(values >= threshold) if self.gaps_left else values < threshold
-        left = np.full(len(column.categories) + 1, self.gaps_left)
-        for category in self.others:
-            position = bisect.bisect_left(column.categories, category)
-            if column.categories[position : position + 1] == (category,):
-                left[position] = not self.gaps_left
-        return left[np.fmin(values, len(column.categories)).astype(np.intp)]
+LEAF, OWN = -2, -1  # in place of a partner's number, as a node's owner
 
 
 class Feature(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -70,8 +49,20 @@ class Tree(msgspec.Struct):
         return [node for node in self.nodes if node.left]
 
 
-class Forest(msgspec.Struct):
-    """`rules` are those of the party that holds the forest."""
+@dataclass(frozen=True)
+class FlatNodes:
+    """The nodes of all trees end to end, with an entry for each in the last four arrays."""
+
+    partners: list[str]
+    roots: np.ndarray
+    owner: np.ndarray  # LEAF, OWN or a position in `partners`
+    record: np.ndarray
+    left: np.ndarray
+    values: np.ndarray
+
+
+class Forest(msgspec.Struct, dict=True):
+    """`rules` are those of the party that holds the forest. Once it has predicted, it is fixed."""
 
     base: list[float]
     trees: list[Tree] = []
@@ -88,6 +79,26 @@ class Forest(msgspec.Struct):
             node.record = record
         return kept
 
+    @cached_property
+    def rule_book(self) -> RuleBook:
+        return RuleBook(self.rules)
+
+    @cached_property
+    def flat(self) -> FlatNodes:
+        nodes = [node for tree in self.trees for node in tree.nodes]
+        sizes = np.array([len(tree.nodes) for tree in self.trees], np.intp)
+        roots = sizes.cumsum() - sizes
+        partners = sorted({node.party for node in nodes if node.party is not None})
+        owners = {None: OWN} | {party: number for number, party in enumerate(partners)}
+        return FlatNodes(
+            partners,
+            roots,
+            owner=np.array([owners[node.party] if node.left else LEAF for node in nodes], np.intp),
+            record=np.array([node.record for node in nodes], "<u4"),
+            left=np.array([node.left for node in nodes], np.intp) + roots.repeat(sizes),
+            values=np.array([node.value for node in nodes]),
+        )
+
 
 class ActiveShare(msgspec.Struct):
     target: Target
@@ -96,7 +107,11 @@ class ActiveShare(msgspec.Struct):
     local: Forest | None = None  # for rows that some partner lacks
 
 
-class PassiveShare(msgspec.Struct):
+class PassiveShare(msgspec.Struct, dict=True):
     features: list[Feature]
     rules: list[Rule]
     most_questions: int  # that routing can need to ask about one row
+
+    @cached_property
+    def rule_book(self) -> RuleBook:
+        return RuleBook(self.rules)

@@ -46,7 +46,7 @@ _TASK_PRODUCTS = 2**18  # bounds a task's memory
 class SavedProducts(msgspec.Struct):
     """The checkpoint after some batches of rows. Before the first, it is empty."""
 
-    terms: bytes = b""
+    terms: bytes = b""  # factored as in `square`, so a change to that form changes this format
 
 
 def begin(context: Context, step: int, scored: int) -> None:
@@ -87,7 +87,7 @@ class CrossProducts:
                 raise InputError(
                     "the checkpoint is for other columns: start again with --overwrite"
                 )
-            self._terms = np.frombuffer(saved, "<u4").reshape(self._terms.shape)
+            self._terms = np.frombuffer(saved, "<u8").reshape(self._terms.shape)
         progress.step("batch", step, len(self.batches), {})
         for done, batch in enumerate(self.batches[step:], step + 1):
             yield batch

@@ -112,8 +112,7 @@ class KeptSplits(Message, frozen=True):
 class WayQuestions(Message, frozen=True):
     """Which of the receiver's splits each scored record has reached."""
 
-    records: list[Count]
-    counts: list[Count]
+    records: bytes  # uint32, one for each question
     rows: bytes
 
 

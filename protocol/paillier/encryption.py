@@ -17,6 +17,7 @@ from protocol.paillier.kernels import LANES
 from protocol.paillier.keys import PrivateKey, PublicKey, ciphertext_words, plaintext_words
 from protocol.paillier.modular import NotInvertible, Remainders, exact, times
 from protocol.paillier.numbers import (
+    BATCH,
     constant,
     from_ints,
     interleave,
@@ -68,14 +69,14 @@ class RandomPowers:
             doublings.append(doublings[-1] ** 2 % (n * n))
         words = from_ints(doublings, word_count(2 * n.bit_length()))
         seeds = square.from_wide(to_blocks(words, 2 * square.base.limbs))
-        table = np.empty((self._digits << window, *square.one.shape[1:]), np.uint32)
+        table = np.empty((self._digits << window, square.one.size), np.uint64)
         starts = np.arange(self._digits)[:, None] << window
         table[starts] = square.one
         table[(starts + (1 << np.arange(window))).ravel()] = square.factor(seeds, len(doublings))
         # Every other digit is its top bit times a smaller digit.
         for top in 1 << np.arange(1, window):
             smaller = (starts + np.arange(1, top)).ravel()
-            for rest in np.array_split(smaller, -(-len(smaller) // 2048)):
+            for rest in np.array_split(smaller, -(-len(smaller) // BATCH)):
                 rows = np.column_stack([rest, (rest >> window << window) + top]).ravel()
                 table[rest + top] = square.group_products(table, rows, np.full(len(rest), 2))
         return table

@@ -111,6 +111,11 @@ def carry(_: Any, x: Any) -> Any:
 
 
 @_intrinsic
+def upper_half(_: Any, x: Any) -> Any:
+    return _operation(_vector(x), lambda b, x: b.lshr(x, _every(32)))
+
+
+@_intrinsic
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start bringing the element at a flat offset into the cache."""
 
@@ -118,7 +123,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
         address = builder.bitcast(builder.gep(data, [offset]), ir.IntType(8).as_pointer())
         kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
         hint = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-        builder.call(hint, [address, _I32(0), _I32(2), _I32(1)])  # to read, level 2, data
+        builder.call(hint, [address, _I32(0), _I32(0), _I32(1)])  # to read, once, data
 
     return _operation(types.void(array, types.intp), emit)
 
@@ -226,13 +231,25 @@ def _multiply_pair(x: Array, y: Array, squaring: bool, n: Array, t: Array, low: 
 
 @_inner
 def _gather(table: Array, rows: Array, one: Array, block: Array, tails: Array) -> None:
-    """Put the a of each lane's row (or of `one`, for row -1) into the block; add up their t."""
+    """Put each lane's row (or `one`, for row -1) into the block, and add its t to the tails.
+
+    The t stay in the upper halves of the block's limbs, where `mac` does not look.
+    """
     for lane in range(LANES):
         row = one if rows[lane] < 0 else table[rows[lane]]
-        for j in range(table.shape[2]):
-            block[j, lane] = row[0, j]
-        for j in range(table.shape[2]):
-            tails[lane, j] += row[1, j]
+        for j in range(len(one)):
+            block[j, lane] = row[j]
+    for j in range(len(one)):
+        store(tails, j, add(load(tails, j), upper_half(load(block, j))))
+
+
+@_inner
+def _fetch_ahead(table: Array, picks: Array, step: int, lane: int) -> None:
+    """Start loading four of a later step's rows. More at once would stall the processor."""
+    if step < len(picks):
+        for row in picks[step, lane : lane + 4]:
+            for offset in range(0, table.shape[1] + 7, 8):
+                prefetch(table, max(row, 0) * table.shape[1] + offset)
 
 
 # Stacks of blocks. An operand that has one block serves every block of the other.
@@ -304,22 +321,23 @@ def multiply_rows(
     Two rows at a time make a pair for the price of one Montgomery product.
     """
     a, b, low, pair = work[0], work[1], work[2], work[3:5]
-    row_size, start = 2 * table.shape[2], 0
+    start = 0
     for i in range(len(out)):
         for step in range(start, ends[i], 2):
+            target = out[i] if step == start else pair
+            _fetch_ahead(table, picks, step + 2, 0)
             _gather(table, picks[step], one, a, tails[i])
             _gather(table, picks[step + 1], one, b, tails[i])
-            for ahead in range(step + 2, min(step + 4, len(picks))):
-                for row in picks[ahead]:
-                    for offset in range(0, row_size + 15, 16):
-                        prefetch(table, max(row, 0) * row_size + offset)
-            target = out[i] if step == start else pair
+            _fetch_ahead(table, picks, step + 2, 4)
             _clear(t)
             _add_product(t, a, len(n) - 1, b)
+            _fetch_ahead(table, picks, step + 3, 0)
             _reduce(t, n, target[0])
             _copy(t, len(low), target[1])
+            _fetch_ahead(table, picks, step + 3, 4)
             if step != start:
                 _multiply_pair(out[i], pair, False, n, t, low)
+        _carry(tails[i])
         start = ends[i]
 
 

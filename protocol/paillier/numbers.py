@@ -15,6 +15,8 @@ import numpy as np
 from protocol.paillier import kernels
 from protocol.paillier.kernels import LANES, LIMB_BITS
 
+BATCH = 1024  # numbers to work on at once: their blocks then stay in the cache
+
 
 def word_count(bits: int) -> int:
     return -(-bits // 64)

@@ -25,7 +25,7 @@ def zero_terms(key: PublicKey, *shape: int) -> np.ndarray:
 
 def add(key: PublicKey, *parts: np.ndarray) -> np.ndarray:
     """The sum of equally shaped arrays of terms."""
-    terms = np.stack(parts).reshape(-1, *parts[0].shape[-2:])
+    terms = np.stack(parts).reshape(-1, parts[0].shape[-1])
     rows = np.arange(len(terms))
     labels = np.tile(np.arange(len(terms) // len(parts)), len(parts))
     return sum_by_label(key, terms, rows, labels)[1].reshape(parts[0].shape)
@@ -43,7 +43,7 @@ def weighted_sums(key: PublicKey, terms: np.ndarray, weights: np.ndarray) -> np.
         return result
     if weights.min() < -(2**WEIGHT_BITS) or weights.max() > 2**WEIGHT_BITS:
         raise ValueError(f"a weight has more than {WEIGHT_BITS} bits")
-    terms = terms.reshape(rows * k, *terms.shape[2:])
+    terms = terms.reshape(rows * k, -1)
     if weights.min() < 0:
         # sum w c = sum (w - low) c + (-low) (-sum c): one more row, and no weight is negative.
         low = np.minimum(weights.min(axis=0), 0)
@@ -68,7 +68,7 @@ def weighted_sums(key: PublicKey, terms: np.ndarray, weights: np.ndarray) -> np.
     planes = zero_terms(key, (used[-1] // (d * k) + 1) * d * k)
     planes[used] = sums
     square = square_of(key.n)
-    by_bit = planes.reshape(-1, d * k, *planes.shape[1:])
+    by_bit = planes.reshape(-1, d * k, planes.shape[1])
     pairs = _double_and_add(square, map(square.unfactor, by_bit[::-1]))
     return square.factor(pairs, d * k).reshape(result.shape)
 

@@ -3,7 +3,7 @@
 pairs     (blocks, 2, limbs, 8): low and high, with V R = low - (high / R) N.
           As N^2 vanishes, a product needs no high times high; and the Montgomery quotient of
           low times low is exactly what the new high is missing.
-factored  (count, 2, short limbs) uint32: a and t, with V R = a (1 + t N).
+factored  (count, short limbs): a and t, in the two halves of each word, with V R = a (1 + t N).
           Multiplying such rows only adds their t, and they are compact enough to gather from.
 """
 
@@ -12,7 +12,7 @@ import functools
 import numpy as np
 
 from protocol.paillier import kernels
-from protocol.paillier.kernels import LANES, SQUARE
+from protocol.paillier.kernels import LANES, LIMB_MASK, SQUARE
 from protocol.paillier.modular import Modulus, plus, resized, times
 from protocol.paillier.numbers import constant, deinterleave, interleave, plain_array, zeros
 
@@ -22,7 +22,7 @@ _WINDOW = 6  # bits of an exponent that one multiplication covers
 class Square:
     def __init__(self, n: int) -> None:
         self.base = Modulus(n)
-        self.one = self.factor(self._pair(self.base.radix), 1)
+        self.one = self.factor(self._pair(self.base.radix), 1).copy()
 
     def from_wide(self, x: np.ndarray) -> np.ndarray:
         """Pairs for blocks of numbers under N^2."""
@@ -43,13 +43,12 @@ class Square:
         base, low = self.base, pairs[:, 0]
         addend = None if tails is None else times(tails, base.constant(base.radix))
         t = base.multiply(pairs[:, 1], base.negated_inverse(low), addend)
-        rows = np.empty((count, 2, base.short_limbs), np.uint32)
-        rows[:, 0] = deinterleave(low[:, : base.short_limbs], count)
-        rows[:, 1] = deinterleave(t[:, : base.short_limbs], count)
-        return rows
+        t <<= 32
+        t |= low
+        return deinterleave(t[:, : base.short_limbs], count)
 
     def unfactor(self, rows: np.ndarray) -> np.ndarray:
-        a, t = (interleave(rows[:, half], self.base.limbs) for half in (0, 1))
+        a, t = (interleave(half, self.base.limbs) for half in (rows & LIMB_MASK, rows >> 32))
         return self.with_tails(_stack(a, np.zeros_like(a)), t)
 
     def with_tails(self, pairs: np.ndarray, tails: np.ndarray) -> np.ndarray:
@@ -78,14 +77,12 @@ class Square:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Pairs and tails for products of factored rows, laid out as `multiply_rows` wants."""
         base = self.base
-        pairs, tails = zeros(len(ends), 2, base.limbs, LANES), zeros(len(ends), LANES, base.limbs)
+        pairs, tails = zeros(len(ends), 2, base.limbs, LANES), zeros(len(ends), base.limbs, LANES)
         work = zeros(5, base.limbs, LANES)
         table = plain_array(table)
         kernels.multiply_rows(
             table, picks, ends, self.one[0], base.block, base.scratch(), work, pairs, tails
         )
-        tails = interleave(tails.reshape(-1, base.limbs), base.limbs)
-        kernels.carry_all(tails)
         return pairs, tails
 
     def group_products(self, table: np.ndarray, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -9,21 +9,20 @@ import numpy as np
 
 from protocol.paillier.kernels import LANES
 from protocol.paillier.keys import PublicKey, ciphertext_words
-from protocol.paillier.numbers import random_below, to_blocks, to_words, zeros
+from protocol.paillier.numbers import BATCH, random_below, to_blocks, to_words, zeros
 from protocol.paillier.square import square_of
 
-_BATCH = 1024  # numbers converted at once: their blocks then stay in the cache
 _CELL_COST = 3  # finishing one sum costs about as much as adding this many terms
 
 
 def to_terms(key: PublicKey, ciphertexts: np.ndarray) -> np.ndarray:
     """Raises NotInvertible if some ciphertext is not a valid one."""
     square = square_of(key.n)
-    terms = np.empty((len(ciphertexts), *square.one.shape[1:]), np.uint32)
-    for start in range(0, len(ciphertexts), _BATCH):
-        batch = ciphertexts[start : start + _BATCH]
+    terms = np.empty((len(ciphertexts), square.one.size), np.uint64)
+    for start in range(0, len(ciphertexts), BATCH):
+        batch = ciphertexts[start : start + BATCH]
         pairs = square.from_wide(to_blocks(batch, 2 * square.base.limbs))
-        terms[start : start + _BATCH] = square.factor(pairs, len(batch))
+        terms[start : start + BATCH] = square.factor(pairs, len(batch))
     return terms
 
 
@@ -114,8 +113,8 @@ def rerandomise(key: PublicKey, terms: np.ndarray, group: int = 1, shift: int = 
     square, count = square_of(key.n), -(-len(terms) // group)
     lanes = -(-count // LANES) * LANES
     padded = np.concatenate([terms, square.one.repeat(lanes * group - len(terms), axis=0)])
-    by_place = padded.reshape(lanes, group, *terms.shape[1:]).swapaxes(0, 1)
-    pairs = square.unfactor(by_place.reshape(-1, *terms.shape[1:]))
+    by_place = padded.reshape(lanes, group, -1).swapaxes(0, 1)
+    pairs = square.unfactor(by_place.reshape(lanes * group, -1))
     # Read as a pair, a uniform number u stands for u / R, which is as uniform modulo n.
     r = zeros(lanes // LANES, *pairs.shape[1:])
     r[:, 0] = to_blocks(random_below(key.n, lanes), square.base.limbs)

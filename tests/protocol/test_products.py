@@ -29,7 +29,7 @@ def as_terms(key, values):
 
 
 def opened(key, terms):
-    ciphertexts = rerandomise(key.public_key, terms.reshape(-1, *terms.shape[-2:]))
+    ciphertexts = rerandomise(key.public_key, terms.reshape(-1, terms.shape[-1]))
     return [key.raw_decrypt(c) for c in to_ints(ciphertexts)]
 
 

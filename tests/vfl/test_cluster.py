@@ -55,7 +55,10 @@ def test_dask_gives_the_model_of_threads_though_workers_are_killed(scheduler):
 
 def test_an_absent_scheduler_is_named(monkeypatch):
     monkeypatch.setattr("vfl.cluster._CONNECT_SECONDS", 0.5)
-    with distributed.LocalCluster(
-        n_workers=0, host="127.0.0.1", protocol="tcp://", dashboard_address="127.0.0.1:0"
-    ) as empty, pytest.raises(vfl.InputError, match="no Dask scheduler with workers"):
+    with (
+        distributed.LocalCluster(
+            n_workers=0, host="127.0.0.1", protocol="tcp://", dashboard_address="127.0.0.1:0"
+        ) as empty,
+        pytest.raises(vfl.InputError, match="no Dask scheduler with workers"),
+    ):
         Cluster(empty.scheduler_address, Alarm())

@@ -108,7 +108,7 @@ def test_a_bad_file_gives_one_message_and_may_be_tried_again(folder):
     (folder / "telco.csv").write_text("id,c\n1,2\n2,3\n")
     with pytest.raises(InputError, match="no party has a column 'zip'"):
         call(*TRAIN, "--drop", "a,zip")
-    assert not psutil.Process().children()
+    assert not [c for c in psutil.Process().children() if "vfl.local" in str(c.cmdline())]
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,8 @@ def test_three_parties_at_full_key_size_match_pooled_xgboost(tmp_path):
 def test_xgboost_reproduces_the_scores(tmp_path, kind, objective, spelling):
     frame, y = sample(objective, categories=True)
     frame["f"] = frame["f"].cat.rename_categories(spelling.format)
-    model = kind(objective=objective, depth=4, **SMALL_KEY)
+    rounds = {"trees": 3, "classes_per_ciphertext": 1} if kind is vfl.SecureBoost else {}
+    model = kind(objective=objective, depth=4, **rounds, **SMALL_KEY)
     model.fit(**dealt(frame, y), label="y", out=tmp_path)
     booster = exported(tmp_path)
 

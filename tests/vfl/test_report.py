@@ -10,7 +10,8 @@ from sklearn import metrics
 
 import vfl
 from parties.algorithm import Validation
-from parties.boosting.trees import Forest, Node, Rule, Tree
+from parties.boosting.rules import Rule
+from parties.boosting.trees import Forest, Node, Tree
 from parties.labels import Target
 from protocol.errors import InputError
 from tests.helpers.processes import SMALL_KEY, customers, run_vfl, succeeded, together, write_job

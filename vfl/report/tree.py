@@ -7,7 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from parties.boosting.trees import BEYOND_FLOAT32, Forest, Node, Rule, Tree
+from parties.boosting.rules import BEYOND_FLOAT32, Rule
+from parties.boosting.trees import Forest, Node, Tree
 from parties.labels import Target
 from parties.table import Kind
 from vfl.report.wording import clipped, counted, figure

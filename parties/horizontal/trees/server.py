@@ -12,9 +12,10 @@ from parties.boosting.criteria import Impurity, SecondOrder
 from parties.boosting.grower import Branch, column_sampler, grow, prune
 from parties.boosting.objectives import Loss
 from parties.boosting.parameters import BoostParameters
+from parties.boosting.rules import Rule
 from parties.boosting.splits import Columns, Split
 from parties.boosting.statistics import steps_for
-from parties.boosting.trees import Forest, Rule, Tree
+from parties.boosting.trees import Forest, Tree
 from parties.context import Context
 from parties.horizontal.agreed import target_of
 from parties.horizontal.agreement import lead_agreement
