@@ -8,6 +8,7 @@ The active party learns where in each partner's list its own ids are. Both lists
 their blinded values, which shuffles them under a fresh secret: no order in a file shows.
 """
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -201,7 +202,10 @@ def _id_calls(ids: np.ndarray, salt: bytes, scalar: int) -> Iterator[tuple]:
 def _spread(
     workers: Workers, function: Callable[..., bytes], dtype: np.dtype, calls: Iterator[tuple]
 ) -> np.ndarray:
-    return np.frombuffer(b"".join(workers.map(function, calls)), dtype)
+    first = list(itertools.islice(calls, 2))
+    if len(first) == 1:  # as in online scoring, where handing it to a worker would cost more
+        return np.frombuffer(function(*first[0]), dtype)
+    return np.frombuffer(b"".join(workers.map(function, itertools.chain(first, calls))), dtype)
 
 
 def _multiply(

@@ -22,6 +22,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from protocol.alarm import Alarm
+from protocol.bounded import BoundedQueue
 from protocol.errors import InputError, LimitError, MismatchError, PeerError, ProtocolError
 from protocol.messages.base import Goodbye, Message, Stop, Waiting
 
@@ -73,8 +74,8 @@ class Channel:
         self.ended = threading.Event()  # nothing more will arrive
         self._alarm = alarm
         self._observe = observer or (lambda *_: None)
-        self._inbox: queue.Queue[tuple[Frame, int]] = queue.Queue(_QUEUED_FRAMES)
-        self._outbox: queue.Queue[bytes] = queue.Queue(_QUEUED_FRAMES)
+        self._inbox: BoundedQueue[tuple[Frame, int]] = BoundedQueue(_QUEUED_FRAMES)
+        self._outbox: BoundedQueue[bytes] = BoundedQueue(_QUEUED_FRAMES)
         self._pieces: list[tuple[Frame, int]] = []
         self._sent = self._received = 0
         self._peer_waits_after: int | None = None
@@ -188,7 +189,7 @@ class Channel:
             try:
                 self._inbox.put((frame, len(data)), timeout=_POLL_SECONDS)
                 return
-            except queue.Full:
+            except queue.Empty:
                 continue
 
     def lost(self, how: str = "the connection ended") -> None:
@@ -204,8 +205,8 @@ class Channel:
                 self._alarm.ring(error)
 
     def _wake_transport(self) -> None:
-        with contextlib.suppress(queue.Full):  # then it is not waiting
-            self._outbox.put_nowait(b"")
+        with contextlib.suppress(queue.Empty):  # if it is full, the transport is not waiting
+            self._outbox.put(b"", timeout=0)
 
     def _deliver_control(self, frame: Frame, size: int) -> None:
         self.require(frame.kind in ("Goodbye", "Stop", "Waiting"), "a message out of order")
@@ -236,7 +237,7 @@ class Channel:
             try:
                 self._outbox.put(data, timeout=_POLL_SECONDS)
                 return len(data)
-            except queue.Full:
+            except queue.Empty:
                 continue
 
     def _next_frame(self, deadline: float | None) -> tuple[Frame, int]:
@@ -247,7 +248,7 @@ class Channel:
             ended, peer_waits = self.ended.is_set(), self._peer_waits_after == self._sent
             left = math.inf if deadline is None else max(deadline - time.monotonic(), 0)
             try:
-                return self._inbox.get(block=not ended, timeout=min(left, _POLL_SECONDS))
+                return self._inbox.get(timeout=0 if ended else min(left, _POLL_SECONDS))
             except queue.Empty:
                 if ended:
                     raise self.error or self.blame("Goodbye too early") from None

@@ -1,7 +1,7 @@
 """Routed prediction: the active party walks the trees and asks each split's owner the way.
 
-One exchange moves every row of every tree on as far as it can go, so a batch takes at most one
-exchange a level. A partner learns which of its splits a record reaches, and never a score.
+One exchange takes every row of every tree down a level. A partner learns which of its splits a
+record reaches, and never a score.
 """
 
 from collections.abc import Callable, Sequence
@@ -47,14 +47,11 @@ def _walk(
     def step(paths: np.ndarray, left: np.ndarray) -> None:
         at[paths] = nodes.left[at[paths]] + ~left
 
-    moving = np.arange(len(at))
-    while len(moving := moving[nodes.owner[at[moving]] != LEAF]):
-        own = moving
-        while len(own := own[nodes.owner[at[own]] == OWN]):
-            step(own, goes_left(nodes.record[at[own]], row_of[own]))
-        owners, asked = nodes.owner[at[moving]], []
+    while ((owners := nodes.owner[at]) != LEAF).any():
+        own, asked = np.flatnonzero(owners == OWN), []
+        step(own, goes_left(nodes.record[at[own]], row_of[own]))
         for owner, channel in enumerate(partners):
-            if len(paths := moving[owners == owner]):
+            if len(paths := np.flatnonzero(owners == owner)):
                 records = nodes.record[at[paths]]
                 channel.send(WayQuestions(records.tobytes(), row_of[paths].tobytes()))
                 asked.append((channel, paths))
