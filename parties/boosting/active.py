@@ -73,7 +73,8 @@ def train(
 
     with context.progress.phase("local models"):
         if not training.all():
-            state.folds.append(validate(fitter, fit, _alone(table, target, fitter, parameters)))
+            alone = _alone(table, target, fitter, _with_earlier_rounds(parameters, earlier))
+            state.folds.append(validate(fitter, fit, alone))
         local = earlier.local if earlier else None
         if parameters.unmatched == "local":
             local = _local_model(whole, target, parameters, local)
@@ -168,6 +169,14 @@ def _after_folds(parameters: Parameters, folds: list[Fold]) -> Parameters:
     if folds and isinstance(parameters, BoostParameters):
         rounds = round(sum(fold.rounds for fold in folds) / len(folds))
         return msgspec.structs.replace(parameters, trees=rounds)
+    return parameters
+
+
+def _with_earlier_rounds(parameters: Parameters, earlier: ActiveShare | None) -> Parameters:
+    """For a model that starts from nothing and is compared with an extended one."""
+    if earlier and isinstance(parameters, BoostParameters):
+        rounds = len(earlier.forest.trees) // earlier.target.width
+        return msgspec.structs.replace(parameters, trees=rounds + parameters.trees)
     return parameters
 
 

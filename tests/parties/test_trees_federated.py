@@ -155,11 +155,13 @@ def test_cross_validation_equals_its_folds_run_singly():
 
 def test_adding_trees_equals_training_them_at_once():
     tables = deal(*sample(categories=True))
-    first = train(tables, boost(trees=2, unmatched="local", **SAMPLING))
+    settings = {"unmatched": "local", "validation_fraction": 0.2, **SAMPLING}
+    first = train(tables, boost(trees=2, **settings))
     reordered = {name: replace(t, columns=t.columns[::-1]) for name, t in tables.items()}
-    more = train(reordered, boost(trees=3, unmatched="local", **SAMPLING), earlier=first)
-    at_once = train(tables, boost(trees=5, unmatched="local", **SAMPLING))
+    more = train(reordered, boost(trees=3, **settings), earlier=first)
+    at_once = train(tables, boost(trees=5, **settings))
     assert joined(more) == joined(at_once)
+    assert more["bank"].summary.validation == at_once["bank"].summary.validation
     assert more["bank"].share.local == at_once["bank"].share.local
     assert (ask(more, tables) == ask(at_once, tables)).all()
 
