@@ -1,5 +1,7 @@
 """Taps that watch or spoil the frames between parties that run in threads."""
 
+import random
+
 import msgspec
 
 from protocol.channel import Frame
@@ -36,6 +38,27 @@ def rewriting(kind, change):
             message = msgspec.msgpack.decode(frame.body, type=kind)
             fields = msgspec.structs.asdict(message) | change(message)
             frame.body = msgspec.msgpack.encode(fields)
+        return [msgspec.msgpack.encode(frame)]
+
+    return tap
+
+
+def seeded_fault(seed, kinds, spoil):
+    """A tap that drops, repeats, renames or spoils one of the messages that a clean run sends."""
+    draw = random.Random(seed)
+    kind, other = draw.sample(sorted(set(kinds)), 2)
+    turns = iter(range(draw.randrange(kinds.count(kind)), -(10**6), -1))
+
+    def tap(sender, receiver, data):
+        frame = msgspec.msgpack.decode(data, type=Frame)
+        if frame.kind != kind or next(turns):
+            return [data]
+        if seed % 6 < 2:
+            return [data] * (2 * (seed % 6))
+        if seed % 6 == 2:
+            frame.kind = other
+        else:
+            frame.body = msgspec.msgpack.encode(spoil(msgspec.msgpack.decode(frame.body), draw))
         return [msgspec.msgpack.encode(frame)]
 
     return tap

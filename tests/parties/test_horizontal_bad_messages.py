@@ -1,18 +1,16 @@
 """A spoiled message ends a run with a clear error, or makes no difference to the model."""
 
 import functools
-import random
 
 import msgspec
 import pytest
 
 from parties.boosting.trees import Forest
 from protocol import channel
-from protocol.channel import Frame
 from protocol.errors import PeerError, ProtocolError
 from protocol.messages import horizontal
 from tests.helpers.horizontal import deal, patients, read, train
-from tests.helpers.wire import Recorder, rewriting
+from tests.helpers.wire import Recorder, rewriting, seeded_fault
 
 CLIENTS = deal(read(patients(80)), 40)
 JOBS = {"fedavg": {"rounds": 2}, "secureboost": {"trees": 1, "depth": 2, "bins": 4}}
@@ -46,22 +44,7 @@ def spoil(value, draw):
 def test_seeded_faults(name, seed, monkeypatch):
     monkeypatch.setattr(channel, "_PATIENCE_SECONDS", 0.1)
     shares, kinds = clean(name)
-    draw = random.Random(seed)
-    kind, other = draw.sample(sorted(set(kinds)), 2)
-    turns = iter(range(draw.randrange(kinds.count(kind)), -(10**6), -1))
-
-    def tap(sender, receiver, data):
-        frame = msgspec.msgpack.decode(data, type=Frame)
-        if frame.kind != kind or next(turns):
-            return [data]
-        if seed % 6 < 2:
-            return [data] * (2 * (seed % 6))
-        if seed % 6 == 2:
-            frame.kind = other
-        else:
-            frame.body = msgspec.msgpack.encode(spoil(msgspec.msgpack.decode(frame.body), draw))
-        return [msgspec.msgpack.encode(frame)]
-
+    tap = seeded_fault(seed, kinds, spoil)
     try:
         found = run(name, tap)
     except PeerError:

@@ -23,6 +23,8 @@ ROWS = pd.DataFrame({"age": [60, np.nan, 40], "ward": ["east", "west", "new"], "
 )
 def test_a_stored_share_scores(name, expected):
     algorithm = load_algorithm(name, horizontal=True)
-    stored = (Path(__file__).parent / "stored" / f"horizontal_{name}.json").read_bytes()
+    stored = (
+        Path(__file__).parents[1] / "samples/horizontal-shares" / f"horizontal_{name}.json"
+    ).read_bytes()
     share = msgspec.json.decode(stored, type=algorithm.shares["server"])
     assert algorithm.score(share, read(ROWS), [])[:, 0].tolist() == expected

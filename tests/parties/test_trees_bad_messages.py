@@ -1,17 +1,14 @@
 """A spoiled message ends a run with a clear error, or makes no difference to the model."""
 
 import functools
-import random
 
-import msgspec
 import pytest
 
 from protocol import channel
-from protocol.channel import Frame
 from protocol.errors import PeerError, VflError
 from protocol.messages import boosting
 from tests.helpers.trees import ask, boost, deal, sample, train
-from tests.helpers.wire import Recorder, rewriting
+from tests.helpers.wire import Recorder, rewriting, seeded_fault
 
 TABLES = deal(*sample(rows=80, categories=True))
 TABLES.pop("shop")
@@ -45,22 +42,7 @@ def spoil(value, draw):
 def test_seeded_faults(seed, monkeypatch):
     monkeypatch.setattr(channel, "_PATIENCE_SECONDS", 0.1)
     (margins, shap), kinds = clean()
-    draw = random.Random(seed)
-    kind, other = draw.choices(sorted(set(kinds)), k=2)
-    turns = iter(range(draw.randrange(kinds.count(kind)), -(10**6), -1))
-
-    def tap(sender, receiver, data):
-        frame = msgspec.msgpack.decode(data, type=Frame)
-        if frame.kind != kind or next(turns):
-            return [data]
-        if seed % 6 < 2:
-            return [data] * (2 * (seed % 6))
-        if seed % 6 == 2:
-            frame.kind = other
-        else:
-            frame.body = msgspec.msgpack.encode(spoil(msgspec.msgpack.decode(frame.body), draw))
-        return [msgspec.msgpack.encode(frame)]
-
+    tap = seeded_fault(seed, kinds, spoil)
     try:
         found = run(tap)
     except VflError as error:

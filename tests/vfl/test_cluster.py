@@ -9,6 +9,7 @@ import pytest
 
 import vfl
 from protocol.alarm import Alarm
+from tests.helpers.processes import SMALL_KEY, bank_and_telco
 from tests.helpers.trees import ask, boost, deal, sample, train
 from vfl.cluster import Cluster
 
@@ -25,7 +26,7 @@ def scheduler():
         yield cluster
 
 
-def test_dask_gives_the_model_of_threads_though_workers_are_killed(scheduler):
+def test_dask_gives_the_model_of_threads_though_a_worker_is_killed(scheduler):
     tables, parameters = deal(*sample(rows=300)), boost(trees=2, subsample=0.8)
     tables.pop("shop")
     clusters = {name: Cluster(scheduler.scheduler_address, Alarm()) for name in tables}
@@ -51,6 +52,18 @@ def test_dask_gives_the_model_of_threads_though_workers_are_killed(scheduler):
     assert clusters["telco"].machines == 2
     assert all(on_dask[name].share == on_threads[name].share for name in tables)
     assert (ask(on_dask, tables) == ask(on_threads, tables)).all()
+
+
+def test_a_party_process_can_use_a_cluster(scheduler):
+    bank, telco = bank_and_telco()
+    on_dask, on_threads = (
+        vfl.SecureBoost(trees=2, depth=2, **SMALL_KEY)
+        .fit(active=bank, passive=[telco], label="y", settings=settings)
+        .history()
+        for settings in ({"passive1": {"dask": scheduler.scheduler_address}}, None)
+    )
+    assert on_dask.equals(on_threads)
+    assert scheduler.scheduler.n_tasks > 0
 
 
 def test_an_absent_scheduler_is_named(monkeypatch):

@@ -10,7 +10,7 @@ from tests.helpers.samples import run, working_copy
 from vfl.audit import audit
 from vfl.folder import party_folders
 
-SAMPLES = sorted(Path(__file__).parents[1].glob("samples/*/*"))
+SAMPLES = sorted(Path(__file__).parents[1].glob("samples/format-*/*"))
 
 
 def assert_stored_scores(folder, out):
