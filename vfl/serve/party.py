@@ -144,7 +144,7 @@ def _open_desk(
     reader: RecordReader, options: WebOptions, folder: RunFolder, progress: Progress
 ) -> Iterator[Desk]:
     if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn"))):
-        raise InputError('serving HTTP needs FastAPI and uvicorn: pip install "vfl[serve]"')
+        raise InputError("serving HTTP needs vfl's serve extra: pip install fastapi uvicorn")
     from vfl.serve.web import offer_http
 
     desk = Desk(reader, progress)
