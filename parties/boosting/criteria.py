@@ -116,10 +116,8 @@ class Impurity:
 
     def splittable(self, sums: np.ndarray) -> bool:
         least = max(self.parameters.min_samples_split, 2 * self.parameters.min_samples_leaf)
-        classes_present = np.count_nonzero(sums[:-2])
-        return sums[-1] * self.steps[-1] >= least and (
-            classes_present > 1 or not self.target.classes
-        )
+        mixed = np.count_nonzero(sums[:-2]) > 1 or not self.target.classes
+        return bool(mixed and sums[-1] * self.steps[-1] >= least)
 
     def gains(
         self, left: np.ndarray, total: np.ndarray, bounds: Bounds, monotone: np.ndarray

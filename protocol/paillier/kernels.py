@@ -10,6 +10,7 @@ The intrinsics emit portable LLVM vector code. They stay in this file because nu
 notices an edit only in the file of the function that it compiled.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -28,9 +29,10 @@ Array = np.ndarray
 Vector = Any  # one limb of all 8 numbers, in registers
 
 # No kernel allocates, so reference counting, which is atomic and slow, can go.
-_kernel = njit(nogil=True, cache=True, _nrt=False)
-_inner = njit(_nrt=False, no_cpython_wrapper=True)
-_inlined = njit(_nrt=False, no_cpython_wrapper=True, forceinline=True)
+_compile: Callable[..., Any] = functools.partial(njit, _nrt=False)
+_kernel = _compile(nogil=True, cache=True)
+_inner = _compile(no_cpython_wrapper=True)
+_inlined = _compile(no_cpython_wrapper=True, forceinline=True)
 # Callers leave out an intrinsic's first parameter, which a type checker cannot know.
 _intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
 
