@@ -29,9 +29,9 @@ from vfl.identity import create_identity
 
 # Rows, the active party's columns, the passive party's, and trees.
 SYNTHETIC = {
-    "wide": (100_000, 30, 300, 3),
-    "100k": (100_000, 10, 50, 3),
-    "1M": (1_000_000, 10, 50, 3),
+    "wide": (100_000, 30, 300, 2),
+    "100k": (100_000, 10, 50, 2),
+    "1M": (1_000_000, 10, 50, 2),
 }
 JOB = """version = 1
 [parameters]
