@@ -131,6 +131,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 
 # One block at a time. `t` is a sum of products in the making: 2 k limbs without carries.
+# `scratch` is three such, which start as zeros.
 # `n` is the modulus, in as few limbs as it needs, followed by one row for -1/n mod 2^28.
 
 
@@ -165,8 +166,8 @@ def _cancel(column: Vector, n: Array) -> tuple[Vector, Vector]:
 
 
 @_inner
-def _reduce(t: Array, n: Array, out: Array) -> None:
-    """Montgomery reduction: out = (t + m n) / R. Leaves t = m R, ready for a pair's high half."""
+def _reduce(t: Array, n: Array, out: Array, m: Array) -> None:
+    """Montgomery reduction: find m, and out = (t + m n) / R. Leaves t zero for its next use."""
     k, c = len(out), zero()
     for i in range(0, k, 4):
         n1, n2, n3 = load(n, 1), load(n, 2), load(n, 3)
@@ -175,7 +176,8 @@ def _reduce(t: Array, n: Array, out: Array) -> None:
         q2, c = _cancel(add(mac(mac(load(t, i + 2), q0, n2), q1, n1), c), n)
         q3, c = _cancel(add(mac(mac(mac(load(t, i + 3), q0, n3), q1, n2), q2, n1), c), n)
         for j, q in enumerate((q0, q1, q2, q3)):
-            store(t, i + j, q)
+            store(m, i + j, q)
+            store(t, i + j, zero())
         s2 = mac(zero(), q3, n3)
         s1 = mac(mac(zero(), q2, n3), q3, n2)
         s0 = mac(mac(mac(zero(), q1, n3), q2, n2), q3, n1)
@@ -185,8 +187,7 @@ def _reduce(t: Array, n: Array, out: Array) -> None:
         column = add(load(t, k + j), c)
         c = carry(column)
         store(out, j, digit(column))
-        store(t, k + j, load(t, j))
-        store(t, j, zero())
+        store(t, k + j, zero())
     store(out, k - 1, column)  # the top limb keeps its overflow: a high half may pass R
 
 
@@ -201,34 +202,28 @@ def _carry(x: Array) -> None:
 
 
 @_inner
-def _clear(x: Array) -> None:
-    for j in range(len(x)):
-        store(x, j, zero())
-
-
-@_inner
-def _copy(source: Array, first: int, target: Array) -> None:
+def _copy(source: Array, target: Array) -> None:
     for j in range(len(target)):
-        store(target, j, load(source, first + j))
+        store(target, j, load(source, j))
 
 
 @_inner
-def _multiply_pair(x: Array, y: Array, squaring: bool, n: Array, t: Array, low: Array) -> None:
+def _multiply_pair(x: Array, y: Array, squaring: bool, n: Array, scratch: Array) -> None:
     """x *= y, for pairs (2, k, 8) as `square` defines them; y is x when squaring."""
-    limbs = len(n) - 1
-    _clear(t)
-    _add_product(t, x[0], limbs, y[0])
-    _reduce(t, n, low)
+    limbs, k = len(n) - 1, x.shape[1]
+    low, high, new_low, unused = scratch[0], scratch[1], scratch[2, :k], scratch[2, k:]
+    _add_product(low, x[0], limbs, y[0])
+    _reduce(low, n, new_low, high[k:])
     if squaring:
-        for j in range(len(low)):
+        for j in range(k):
             store(x[1], j, add(load(x[1], j), load(x[1], j)))
     else:
-        _add_product(t, x[0], limbs, y[1])
-    _add_product(t, y[0], limbs, x[1])
-    if 3 * len(low) > 250:  # the reduction's products would overflow a column
-        _carry(t)
-    _reduce(t, n, x[1])
-    _copy(low, 0, x[0])
+        _add_product(high, x[0], limbs, y[1])
+    _add_product(high, y[0], limbs, x[1])
+    if 3 * k > 250:  # the reduction's products would overflow a column
+        _carry(high)
+    _reduce(high, n, x[1], unused)
+    _copy(new_low, x[0])
 
 
 @_inner
@@ -274,9 +269,16 @@ def carry_all(x: Array) -> None:
 @_kernel
 def reduce_all(wide: Array, n: Array, t: Array, out: Array, quotient: Array) -> None:
     for i in range(len(wide)):
-        _copy(wide[i], 0, t)
-        _reduce(t, n, out[i])
-        _copy(t, out.shape[1], quotient[i])
+        _copy(wide[i], t)
+        _reduce(t, n, out[i], quotient[i])
+
+
+@_kernel
+def multiply_all(a: Array, b: Array, n: Array, scratch: Array, out: Array) -> None:
+    """out = a b / R, without the wide products ever leaving the cache."""
+    for i in range(len(out)):
+        _add_product(scratch[0], a[i % len(a)], a.shape[1], b[i % len(b)])
+        _reduce(scratch[0], n, out[i], scratch[2])
 
 
 @_kernel
@@ -297,12 +299,12 @@ def subtract_multiples(x: Array, bound: Array) -> None:
 
 
 @_kernel
-def run_chain(x: Array, factors: Array, steps: Array, n: Array, t: Array, low: Array) -> None:
+def run_chain(x: Array, factors: Array, steps: Array, n: Array, scratch: Array) -> None:
     """Take each pair x[i] through the steps: SQUARE, or multiply by factors[step, i]."""
     for i in range(len(x)):
         for step in steps:
             y = x[i] if step == SQUARE else factors[step, i % factors.shape[1]]
-            _multiply_pair(x[i], y, step == SQUARE, n, t, low)
+            _multiply_pair(x[i], y, step == SQUARE, n, scratch)
 
 
 @_kernel
@@ -312,7 +314,7 @@ def multiply_rows(
     ends: Array,
     one: Array,
     n: Array,
-    t: Array,
+    scratch: Array,
     work: Array,
     out: Array,
     tails: Array,
@@ -322,7 +324,7 @@ def multiply_rows(
     Block i takes the rows picks[ends[i - 1]:ends[i]], (steps, 8) with an even number of steps.
     Two rows at a time make a pair for the price of one Montgomery product.
     """
-    a, b, low, pair = work[0], work[1], work[2], work[3:5]
+    t, a, b, pair = scratch[0], work[0], work[1], work[2:4]
     start = 0
     for i in range(len(out)):
         for step in range(start, ends[i], 2):
@@ -331,14 +333,12 @@ def multiply_rows(
             _gather(table, picks[step], one, a, tails[i])
             _gather(table, picks[step + 1], one, b, tails[i])
             _fetch_ahead(table, picks, step + 2, 4)
-            _clear(t)
             _add_product(t, a, len(n) - 1, b)
             _fetch_ahead(table, picks, step + 3, 0)
-            _reduce(t, n, target[0])
-            _copy(t, len(low), target[1])
+            _reduce(t, n, target[0], target[1])
             _fetch_ahead(table, picks, step + 3, 4)
             if step != start:
-                _multiply_pair(out[i], pair, False, n, t, low)
+                _multiply_pair(out[i], pair, False, n, scratch)
         _carry(tails[i])
         start = ends[i]
 

@@ -71,19 +71,23 @@ class Modulus:
         return constant(value % self.value, self.limbs)
 
     def scratch(self) -> np.ndarray:
-        return zeros(2 * self.limbs, LANES)
+        return zeros(3, 2 * self.limbs, LANES)
 
     def divide(self, wide: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(x, m) with x R = wide + m N, for `wide` of twice the limbs."""
         x, m = zeros(2, len(wide), self.limbs, LANES)
-        kernels.reduce_all(wide, self.block, self.scratch(), x, m)
+        kernels.reduce_all(wide, self.block, self.scratch()[0], x, m)
         return x, m
 
     def multiply(
         self, a: np.ndarray, b: np.ndarray, addend: np.ndarray | None = None
     ) -> np.ndarray:
-        """(a b + addend) / R."""
-        return self.divide(times(a, b, addend))[0]
+        """(a b + addend) / R, for a and b of this modulus's limbs."""
+        if addend is not None:
+            return self.divide(times(a, b, addend))[0]
+        out = zeros(max(len(a), len(b)), self.limbs, LANES)
+        kernels.multiply_all(*map(np.ascontiguousarray, (a, b)), self.block, self.scratch(), out)
+        return out
 
     def scale(self, x: np.ndarray, factor: int) -> np.ndarray:
         """x times an integer, exactly reduced. x may have up to twice the limbs."""

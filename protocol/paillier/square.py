@@ -78,7 +78,7 @@ class Square:
         """Pairs and tails for products of factored rows, laid out as `multiply_rows` wants."""
         base = self.base
         pairs, tails = zeros(len(ends), 2, base.limbs, LANES), zeros(len(ends), base.limbs, LANES)
-        work = zeros(5, base.limbs, LANES)
+        work = zeros(4, base.limbs, LANES)
         table = plain_array(table)
         kernels.multiply_rows(
             table, picks, ends, self.one[0], base.block, base.scratch(), work, pairs, tails
@@ -118,8 +118,7 @@ class Square:
 
     def _chain(self, x: np.ndarray, factors: np.ndarray, steps: list[int]) -> np.ndarray:
         base, out = self.base, _stack(x[:, 0], x[:, 1])
-        low = zeros(base.limbs, LANES)
-        kernels.run_chain(out, factors, np.array(steps, np.int64), base.block, base.scratch(), low)
+        kernels.run_chain(out, factors, np.array(steps, np.int64), base.block, base.scratch())
         return out
 
 
