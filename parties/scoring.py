@@ -1,7 +1,7 @@
 """Score or explain records with a vertical model, from a file or online.
 
     active <-> passive   the blinded lookup of ids (see `lookup`)
-    active -> passive    ScoringRequest, then for each batch ScoringBatch and the algorithm's own
+    active -> passive    ScoringRequest, then the algorithm's own messages for each batch
     active -> passive    ScoringDone
 
 A passive party learns how many ids were looked up, and which of its own records were scored.
@@ -20,7 +20,7 @@ from parties.labels import Target
 from parties.lookup import ABSENT, OwnList, PartnerLists, id_hint
 from parties.table import Table
 from protocol.errors import InputError, LimitError
-from protocol.messages.scoring import ScoringBatch, ScoringDone, ScoringRequest
+from protocol.messages.scoring import ScoringDone, ScoringRequest
 
 Columns = dict[str, np.ndarray]
 
@@ -85,21 +85,16 @@ class Scorer:
         for channel in self.partners.channels:
             channel.send(ScoringDone())
 
-    def _batches(self, positions: np.ndarray, explain: bool) -> Iterator[np.ndarray]:
-        """Announce the matched rows to the partners, batch by batch, and yield each batch."""
+    def _batches(self, positions: np.ndarray, explain: bool) -> list[np.ndarray]:
+        """Announce the matched rows to the partners, and return them in batches."""
         rows = np.flatnonzero((positions != ABSENT).all(axis=0))
         if not len(rows):
-            return
+            return []
         # The order of a partner's tokens is random, so it tells nobody the order of our file.
         rows = rows[np.lexsort(positions[:, rows])]
-        for channel in self.partners.channels:
-            channel.send(ScoringRequest(len(rows), explain))
-        size = _batch_size(explain)
-        for start in range(0, len(rows), size):
-            batch = rows[start : start + size]
-            for channel, found in zip(self.partners.channels, positions, strict=True):
-                channel.send(ScoringBatch(found[batch].astype("<u4").tobytes()))
-            yield batch
+        for channel, found in zip(self.partners.channels, positions, strict=True):
+            channel.send(ScoringRequest(found[rows].astype("<u4").tobytes(), explain))
+        return _in_batches(rows, explain)
 
 
 def score_table(algorithm: Algorithm, share: Any, table: Table, context: Context) -> Columns:
@@ -131,38 +126,35 @@ def answer_requests(algorithm: Algorithm, share: Any, table: Table, context: Con
     with context.progress.phase("routing"):
         answered = 0
         while isinstance(request, ScoringRequest):
-            answered += request.records
+            positions = own.channel.array(request.positions, "<u4", (-1,), (0, len(table) - 1))
+            answered += len(positions)
             own.channel.require(answered <= own.looked_up, "more records than it looked up")
-            _answer(request, own, algorithm, share, table, context)
+            _answer(own.rows[positions], request.explain, algorithm, share, table, context)
             request = own.answer_until(ScoringRequest, ScoringDone)
     context.progress.note(f"answered for {answered:,} of the {own.looked_up:,} ids looked up")
 
 
 def _answer(
-    request: ScoringRequest,
-    own: OwnList,
+    rows: np.ndarray,
+    explain: bool,
     algorithm: Algorithm,
     share: Any,
     table: Table,
     context: Context,
 ) -> None:
-    channel = own.channel
-    answer = algorithm.answer_explain if request.explain else algorithm.answer_score
+    channel = context.peer("active")
+    answer = algorithm.answer_explain if explain else algorithm.answer_score
     if answer is None:
         raise channel.blame("a request that this model cannot answer")
-    if request.explain and not context.limits.allow_explain:
+    if explain and not context.limits.allow_explain:
         raise LimitError(
             f"{channel.peer} asked for explanations, which need this party's --allow-explain",
             "consent",
         )
     # All at once, so that a request past the limit is refused whole and uses none of it up.
-    context.count_scored(request.records)
-    size = _batch_size(request.explain)
-    for start in range(0, request.records, size):
-        shape = (min(size, request.records - start),)
-        batch = channel.receive(ScoringBatch)
-        positions = channel.array(batch.positions, "<u4", shape, within=(0, len(table) - 1))
-        answer(share, table.take(own.rows[positions]), context)
+    context.count_scored(len(rows))
+    for batch in _in_batches(rows, explain):
+        answer(share, table.take(batch), context)
 
 
 def _open(
@@ -185,8 +177,9 @@ def _open(
     return scorer, positions
 
 
-def _batch_size(explain: bool) -> int:
-    return _EXPLAIN_BATCH if explain else _SCORE_BATCH
+def _in_batches(rows: np.ndarray, explain: bool) -> list[np.ndarray]:
+    size = _EXPLAIN_BATCH if explain else _SCORE_BATCH
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 def _with_gaps(values: np.ndarray, present: np.ndarray) -> np.ndarray:

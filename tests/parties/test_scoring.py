@@ -16,7 +16,7 @@ from parties.threads import run_in_threads
 from protocol.errors import InputError, LimitError, ProtocolError
 from protocol.messages.alignment import BlindedIds
 from protocol.messages.base import Message, Stop
-from protocol.messages.scoring import ScoringBatch, ScoringRequest
+from protocol.messages.scoring import ScoringRequest
 from tests.helpers.wire import Recorder, rewriting
 
 NUMBER = Target("y", "regression")
@@ -143,7 +143,7 @@ def test_one_session_serves_many_lookups_that_cannot_be_linked():
     scores = run(online, [1, 2, 3], [2, 1], tap=tap)
     np.testing.assert_array_equal(scores.prediction, [101.5, np.nan, np.nan, 202.5, 101.5, 202.5])
     assert len({message.points for message in tap.messages(BlindedIds)}) == 4
-    assert [request.records for request in tap.messages(ScoringRequest)] == [1, 3]
+    assert [len(request.positions) // 4 for request in tap.messages(ScoringRequest)] == [1, 3]
 
 
 def test_reasons_sum_to_the_margin(monkeypatch):
@@ -210,13 +210,11 @@ def test_nothing_is_answered_past_an_owners_limit(task, owner):
 
 
 SPOILED = {
-    "no records": (ScoringRequest, lambda m: {"records": 0}),
-    "fewer records than sent": (ScoringRequest, lambda m: {"records": 1}),
-    "more records than looked up": (ScoringRequest, lambda m: {"records": 6}),
+    "no records": (ScoringRequest, lambda m: {"positions": b""}),
+    "more records than looked up": (ScoringRequest, lambda m: {"positions": m.positions * 2}),
     "number for flag": (ScoringRequest, lambda m: {"explain": 1}),
-    "cut batch": (ScoringBatch, lambda m: {"positions": m.positions[:-1]}),
-    "long batch": (ScoringBatch, lambda m: {"positions": m.positions * 2}),
-    "past the list": (ScoringBatch, lambda m: {"positions": b"\7\0\0\0" + m.positions[4:]}),
+    "cut positions": (ScoringRequest, lambda m: {"positions": m.positions[:-1]}),
+    "past the list": (ScoringRequest, lambda m: {"positions": b"\7\0\0\0" + m.positions[4:]}),
 }
 
 
@@ -240,6 +238,13 @@ def test_a_cut_repeated_or_garbled_frame_never_gives_a_wrong_score(seed):
                 return [[data[:cut]], [data, data], [rng.bytes(len(data))]][seed % 3]
         return [data]
 
+    def score_twice(algorithm, share, table, context):
+        """So that no spoiled frame is the last, whose copy nobody would read."""
+        scorer = Scorer(algorithm, share, context)
+        for _ in range(2):
+            scorer.score(table, scorer.partners.look_up(table.ids))
+        scorer.end()
+
     with pytest.raises(ProtocolError) as caught:
-        run(score_table, range(5), range(2, 9), tap=tap)
+        run(score_twice, range(5), range(2, 9), tap=tap)
     assert caught.value.party == spoiler

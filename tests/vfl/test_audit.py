@@ -61,7 +61,7 @@ def test_the_words_name_the_parties(tapped):
     assert flows["train", "Gradients"].protection == "encrypted"
     assert flows["train", "IdTokens"].protection == "blinded"
     assert flows["train", "IdListSize"].meaning.startswith("How many ids telco holds")
-    assert flows["predict", "ScoringRequest"].meaning.startswith("How many records bank is")
+    assert flows["predict", "ScoringRequest"].meaning.startswith("Which of telco's own records")
 
 
 def test_the_command_prints_words_or_json(tapped):
