@@ -141,7 +141,7 @@ def plot(seconds, path):
     bars = axes.barh(names, [seconds[name] for name in names], color=colours)
     axes.bar_label(bars, fmt="%.1f s", padding=4)
     axes.set_xlabel("seconds a tree: 30,000 rows, depth 5, 32 bins, 2048-bit keys")
-    axes.margins(x=0.1)
+    axes.margins(x=0.15)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=110)
 
