@@ -11,7 +11,7 @@ import numpy as np
 from parties.horizontal import losses
 from parties.horizontal.agreed import prior_margins, target_of
 from parties.horizontal.inputs import encode, input_count
-from parties.horizontal.models import HorizontalModel, Network, Slopes
+from parties.horizontal.models import HorizontalModel, Network, ScoringNetwork, Slopes
 from parties.horizontal.parameters import GradientParameters
 from parties.labels import Target
 from parties.table import Kind, Table
@@ -137,8 +137,7 @@ def score(share: GradientShare, table: Table, own: Any = None) -> np.ndarray:
         whose = "a built-in model" if share.layers else "your own model: pass it as model="
         raise InputError(f"this run trained {whose}")
     if own is None:
-        # In float64, so that a row's score does not depend on the rows beside it.
-        model: HorizontalModel = Network(share.layers)
+        model: HorizontalModel = ScoringNetwork(share.layers)
         weights = share.vector.astype(np.float64)
     else:
         model, weights = adopt(own, share.target.width), share.vector

@@ -73,7 +73,7 @@ class Network(HorizontalModel):
         return weights
 
     def margins(self, weights: np.ndarray, x: np.ndarray) -> np.ndarray:
-        return self._forward(*self.layers(weights), x)[-1]
+        return self._forward(*self.layers(weights), self._flat(x))[-1]
 
     def gradient(self, weights: np.ndarray, x: np.ndarray, slopes: Slopes) -> np.ndarray:
         values, deltas = self._backward(weights, x, slopes)
@@ -87,11 +87,14 @@ class Network(HorizontalModel):
         _, deltas = self._backward(weights, x, slopes)
         return (deltas[0] @ self.layers(weights)[0][0].T).reshape(x.shape)
 
+    def _flat(self, x: np.ndarray) -> np.ndarray:
+        return x.reshape(len(x), self._shapes[0][0])
+
     def _forward(
         self, matrices: list[np.ndarray], biases: list[np.ndarray], x: np.ndarray
     ) -> list[np.ndarray]:
         """Each layer's inputs, and then the margins."""
-        values = [x.reshape(len(x), len(matrices[0]))]
+        values = [x]
         for layer, (matrix, bias) in enumerate(zip(matrices, biases, strict=True), 1):
             sums = values[-1] @ matrix + bias
             values.append(sums if layer == self.depth else np.maximum(sums, 0, out=sums))
@@ -102,8 +105,16 @@ class Network(HorizontalModel):
     ) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """Each layer's inputs, and the loss's derivatives by its sums."""
         matrices, biases = self.layers(weights)
-        *values, margins = self._forward(matrices, biases, x)
+        *values, margins = self._forward(matrices, biases, self._flat(x))
         deltas = [slopes(margins)]
         for matrix, inputs in zip(matrices[:0:-1], values[:0:-1], strict=True):
             deltas.append((deltas[-1] @ matrix.T) * (inputs > 0))
         return values, deltas[::-1]
+
+
+class ScoringNetwork(Network):
+    """Multiplies each row alone, since BLAS rounds a row by the size of its batch."""
+
+    def margins(self, weights: np.ndarray, x: np.ndarray) -> np.ndarray:
+        rows = np.ascontiguousarray(self._flat(x))[:, None]
+        return self._forward(*self.layers(weights), rows)[-1][:, 0]

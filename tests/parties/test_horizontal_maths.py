@@ -8,6 +8,7 @@ import pytest
 from parties import metrics
 from parties.horizontal import attacks
 from parties.horizontal.learner import Learner, Rows
+from parties.horizontal.models import Network, ScoringNetwork
 from parties.horizontal.optimizers import SGD, Adam
 from parties.horizontal.parameters import FedAvgParameters, FedProxParameters, FedRobustParameters
 from parties.horizontal.strategies import FedAvg, FedProx, FedRobust
@@ -153,3 +154,14 @@ def test_summed_tallies_give_the_metrics_of_the_pooled_rows(objective):
     for name, value in expected.items():
         tolerance = {"auc": 5e-4, "ks": 1e-2}.get(name, 1e-9)
         assert found[f"train_{name}"] == pytest.approx(value, abs=tolerance)
+
+
+@pytest.mark.parametrize("sizes", [(5, 1), (37, 4), (101, 33, 17, 3)])
+def test_a_rows_score_is_the_same_to_the_last_bit_in_any_batch(sizes):
+    rng, network = np.random.default_rng(0), ScoringNetwork(sizes)
+    weights, x = rng.normal(size=network.size), rng.normal(size=(150, sizes[0]))
+    whole = network.margins(weights, np.asfortranarray(x))
+    np.testing.assert_allclose(whole, Network(sizes).margins(weights, x), atol=1e-9)
+    for size in (1, 2, 7):
+        parts = [network.margins(weights, x[i : i + size].copy()) for i in range(0, len(x), size)]
+        np.testing.assert_array_equal(np.concatenate(parts), whole)

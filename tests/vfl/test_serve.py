@@ -172,5 +172,5 @@ def test_a_horizontal_model_serves_alone(horizontal, start):
 
 def test_without_the_extra_the_message_says_how_to_get_it(horizontal, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
-    with pytest.raises(InputError, match=r"vfl\[serve\]"):
+    with pytest.raises(InputError, match="serve extra: pip install fastapi uvicorn"):
         serve_alone(RunFolder(tmp_path / "run/server"), Settings({}), {"port": 0}, Progress())
