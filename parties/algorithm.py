@@ -125,6 +125,7 @@ class Algorithm(ABC, Generic[P]):
     horizontal: bool = False
     arbiter: bool = False  # whether a job may have one, as its parameter of that name says
     scorecards: bool = False  # whether it takes an owner's own bins
+    takes_offsets: bool = False  # whether `train` adds a table's offsets to its margins
     extendable: bool = False  # whether `train` can start from a finished model
 
     def upgrade(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -195,6 +196,7 @@ class Algorithm(ABC, Generic[P]):
         """Return the function that gives a batch's margins, of shape (rows, outputs).
 
         It is the active party's side for one connection, or all there is to a horizontal model.
+        Margins and explanations leave out the rows' offsets, which the `Scorer` adds.
         """
         raise InputError(f"{self.name} does not score with partners")
 

@@ -14,6 +14,7 @@ from protocol.errors import InputError
 from protocol.text import Option
 
 MAX_CLASSES = 256
+LOG_LINKED = ("poisson", "gamma", "tweedie")  # the objectives that predict exp(margin)
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _MAX_EXPONENT = 700.0  # exp() of this still fits a float64
@@ -31,6 +32,7 @@ class Target(msgspec.Struct, frozen=True):
     objective: Objective
     classes: tuple[str, ...] = ()
     calibration: Calibration | None = None  # of a finished binary model
+    tweedie_power: float | None = None  # of a Tweedie model, unless an earlier release made it
 
     def __post_init__(self) -> None:
         allowed = {"binary": range(2, 3), "multiclass": range(2, MAX_CLASSES + 1)}
@@ -71,6 +73,18 @@ class Target(msgspec.Struct, frozen=True):
         """The number of margins a row."""
         return len(self.classes) if self.objective == "multiclass" else 1
 
+    @property
+    def variance_power(self) -> float | None:
+        """The power of the mean to which a numeric label's variance is taken to be proportional."""
+        powers = {"regression": 0.0, "poisson": 1.0, "gamma": 2.0, "tweedie": self.tweedie_power}
+        return powers.get(self.objective)
+
+    def with_tweedie_power(self, power: float) -> "Target":
+        """Return the target with this power, if its objective is Tweedie's."""
+        if self.objective != "tweedie":
+            return self
+        return msgspec.structs.replace(self, tweedie_power=power)
+
     def encode(self, labels: Labels) -> np.ndarray:
         """Return each row's position in `classes`, or its number, as float64 of shape (rows,)."""
         if self.classes:
@@ -92,6 +106,14 @@ class Target(msgspec.Struct, frozen=True):
                 labels.name,
                 labels.numbers.min(),
             )
+        if self.objective == "gamma" and (labels.numbers <= 0).any():
+            raise InputError(
+                "{} needs labels above 0, but {!r} holds {:g}: leave out such rows, or use {}",
+                Option("objective", "gamma"),
+                labels.name,
+                labels.numbers.min(),
+                Option("objective", "tweedie"),
+            )
         return labels.numbers.astype(np.float64)
 
     def outputs(self, margins: np.ndarray) -> np.ndarray:
@@ -103,7 +125,7 @@ class Target(msgspec.Struct, frozen=True):
             odds = np.exp(margins - margins.max(axis=1, keepdims=True))
             # A running sum adds in one order whatever the shape, so one row scores as in a batch.
             return odds / odds.cumsum(axis=1)[:, -1:]
-        if self.objective in ("poisson", "tweedie"):
+        if self.objective in LOG_LINKED:
             return np.exp(np.minimum(margins, _MAX_EXPONENT))
         return margins
 
@@ -213,7 +235,7 @@ def _positive_class(labels: Labels, classes: Sequence[str]) -> int:
     if _is_negation(classes[1], classes[0]):
         return 0
     raise InputError(
-        "label {!r} holds {!r} and {!r}, and either could be the event source probability the "
+        "label {!r} holds {!r} and {!r}, and either could be the event whose probability the "
         "model gives: pass {} or {}",
         labels.name,
         classes[0],

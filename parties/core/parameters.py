@@ -13,7 +13,9 @@ from msgspec import Meta
 from protocol.errors import InputError
 from protocol.text import Option
 
-Objective = Literal["binary", "multiclass", "regression", "pseudo-huber", "poisson", "tweedie"]
+Objective = Literal[
+    "binary", "multiclass", "regression", "pseudo-huber", "poisson", "gamma", "tweedie"
+]
 
 
 class Parameters(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -95,7 +95,7 @@ class OwnBins(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Table:
-    """One party's rows: their ids and features, and any labels and weights.
+    """One party's rows: their ids and features, and any labels, weights and offsets.
 
     `ids` are what the parties are matched on: strings (dtype object, or numpy's `StringDType`),
     with their columns joined. An id repeats where several rows of the active party match one row of
@@ -113,6 +113,7 @@ class Table:
     own_bins: dict[str, OwnBins] | None = None
     known_as: dict[str, tuple[str, ...]] | None = None  # see `aliases`
     id_columns_as_typed: tuple[int, ...] = ()  # the positions in `ids` that have no --id-format
+    offsets: np.ndarray | None = None  # float64 (rows,), all finite: see `with_offsets`
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -141,6 +142,10 @@ class Table:
             raise InputError("this party needs a label column: pass {}", Option("label"))
         return self.labels
 
+    def with_offsets(self, margins: np.ndarray) -> np.ndarray:
+        """Return the rows' `margins`, of shape (rows, outputs), with any offsets added."""
+        return margins if self.offsets is None else margins + self.offsets[:, None]
+
     @cached_property
     def _by_name(self) -> dict[str, Column]:
         return {column.name: column for column in self.columns}
@@ -161,6 +166,7 @@ class Table:
             held_out=None if self.held_out is None else self.held_out[rows],
             split_by=None if self.split_by is None else self.split_by.take(rows),
             own_ids=None if self.own_ids is None else self.own_ids[rows],
+            offsets=None if self.offsets is None else self.offsets[rows],
         )
 
 

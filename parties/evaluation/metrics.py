@@ -5,30 +5,42 @@ of shape (rows, width) or (rows,), and optional weights. It is NaN where it is u
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
-from parties.core.labels import Target
+from parties.core.labels import LOG_LINKED, Target
 
-HIGHER_IS_BETTER = frozenset({"auc", "ks", "accuracy", "f1"})
+HIGHER_IS_BETTER = frozenset({"auc", "aucpr", "gini", "ks", "accuracy", "f1"})
 
 Weights = np.ndarray | None
 
 
 def evaluate(
-    target: Target, y: np.ndarray, outputs: np.ndarray, weights: Weights = None
+    target: Target,
+    y: np.ndarray,
+    outputs: np.ndarray,
+    weights: Weights = None,
+    also: str | None = None,
 ) -> dict[str, float]:
-    """Return the usual metrics for the target, without those that are undefined on these rows."""
+    """Return the usual metrics for the target, without those that are undefined on these rows.
+
+    `also` names a metric to include although it is not usual for the target, if it suits it.
+    """
     if not len(y):
         return {}
     values: dict[str, float] = {}
-    metrics: list[Callable[[np.ndarray, np.ndarray, Weights], float]]
-    metrics = [logloss, accuracy, f1] if target.classes else [rmse, mae]
     if target.objective == "binary":
-        curve = roc_curve(y, outputs, weights)  # one sort serves both
-        values = {"auc": _area(*curve), "ks": _max_separation(*curve)}
-    values |= {metric.__name__: metric(y, outputs, weights) for metric in metrics}
+        curve = roc_curve(y, outputs, weights)  # one sort serves all of these
+        values["auc"] = _area(*curve)
+        values["ks"] = _max_separation(*curve)
+        values["aucpr"] = _average_precision(*curve, _mean(y, weights))
+        values["gini"] = 2 * values["auc"] - 1
+    if target.objective in LOG_LINKED or also == "deviance":
+        values["deviance"] = deviance(target, y, outputs, weights)
+    if target.objective in LOG_LINKED or (also == "gini" and not target.classes):
+        values["gini"] = gini(y, outputs, weights)
+    for metric in (logloss, accuracy, f1) if target.classes else (rmse, mae):
+        values[metric.__name__] = metric(y, outputs, weights)
     return {name: value for name, value in values.items() if math.isfinite(value)}
 
 
@@ -36,13 +48,11 @@ def roc_curve(
     y: np.ndarray, outputs: np.ndarray, weights: Weights = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the false and true positive rates, from (0, 0) to (1, 1), at each distinct score."""
-    scores, rank = np.unique(-np.ravel(outputs), return_inverse=True)
+    rank = np.unique(-np.ravel(outputs), return_inverse=True)[1]
     weights = np.ones(len(y)) if weights is None else weights
-    rates = []
-    for label in (0, 1):
-        totals = np.append(0.0, np.bincount(rank, weights * (y == label), len(scores)).cumsum())
-        rates.append(totals / (totals[-1] or math.nan))
-    return rates[0], rates[1]
+    false_rate = _cumulative_shares(rank, weights * (y == 0))
+    true_rate = _cumulative_shares(rank, weights * (y == 1))
+    return false_rate, true_rate
 
 
 def auc(y: np.ndarray, outputs: np.ndarray, weights: Weights = None) -> float:
@@ -53,6 +63,68 @@ def auc(y: np.ndarray, outputs: np.ndarray, weights: Weights = None) -> float:
 def ks(y: np.ndarray, outputs: np.ndarray, weights: Weights = None) -> float:
     """Return the Kolmogorov-Smirnov distance between the two classes' distributions of scores."""
     return _max_separation(*roc_curve(y, outputs, weights))
+
+
+def precision_recall_curve(
+    y: np.ndarray, outputs: np.ndarray, weights: Weights = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the precision and the recall at each distinct score, from the highest score down."""
+    false_rate, true_rate = roc_curve(y, outputs, weights)
+    return _precisions(false_rate, true_rate, _mean(y, weights)), true_rate[1:]
+
+
+def aucpr(y: np.ndarray, outputs: np.ndarray, weights: Weights = None) -> float:
+    """Return the area under the precision-recall curve, taken in steps: the average precision."""
+    return _average_precision(*roc_curve(y, outputs, weights), _mean(y, weights))
+
+
+def lorenz_curve(
+    y: np.ndarray, outputs: np.ndarray, weights: Weights = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the cumulative shares of the weight and of the labels' total, from (0, 0) to (1, 1).
+
+    There is a point for each distinct score, from the lowest score up.
+    """
+    rank = np.unique(np.ravel(outputs), return_inverse=True)[1]
+    weights = np.ones(len(y)) if weights is None else weights
+    return _cumulative_shares(rank, weights), _cumulative_shares(rank, weights * y)
+
+
+def gini(y: np.ndarray, outputs: np.ndarray, weights: Weights = None) -> float:
+    """Return the normalised Gini coefficient, which for a binary label is 2 * AUC - 1.
+
+    It is the area between the diagonal and the Lorenz curve, over that area for a perfect order.
+    """
+    counted = y if weights is None else y[weights > 0]
+    if not len(counted) or counted.min() == counted.max():
+        return math.nan
+    # A shift leaves the ratio as it is, and keeps the labels' total away from 0.
+    amounts = y - counted.min()
+    achieved = 0.5 - _area(*lorenz_curve(amounts, outputs, weights))
+    perfect = 0.5 - _area(*lorenz_curve(amounts, y, weights))
+    return achieved / perfect if perfect else math.nan
+
+
+def deviance(target: Target, y: np.ndarray, outputs: np.ndarray, weights: Weights = None) -> float:
+    """Return the mean deviance under the target's distribution, or NaN if it has none."""
+    if target.classes:
+        return 2 * logloss(y, outputs, weights)
+    if target.variance_power is None:
+        return math.nan
+    return _mean(unit_deviances(y, np.ravel(outputs), target.variance_power), weights)
+
+
+def unit_deviances(y: np.ndarray, means: np.ndarray, power: float) -> np.ndarray:
+    """Return each row's Tweedie deviance. Power 0 is the normal's, 1 Poisson's and 2 gamma's."""
+    if power == 0:
+        return (y - means) ** 2
+    if power == 1:
+        return 2 * (y * np.log(np.where(y > 0, y, 1) / means) - y + means)
+    if power == 2:
+        return 2 * (np.log(means / y) + y / means - 1)
+    a = 1 - power
+    b = 2 - power
+    return 2 * (y**b / (a * b) - y * means**a / a + means**b / b)
 
 
 def logloss(y: np.ndarray, outputs: np.ndarray, weights: Weights = None) -> float:
@@ -89,6 +161,24 @@ def rmse(y: np.ndarray, outputs: np.ndarray, weights: Weights = None) -> float:
 
 def mae(y: np.ndarray, outputs: np.ndarray, weights: Weights = None) -> float:
     return _mean(np.abs(np.ravel(outputs) - y), weights)
+
+
+def _cumulative_shares(rank: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+    """Return 0, and then the share of the amounts' total that is reached with each rank."""
+    totals = np.append(0.0, np.bincount(rank, amounts).cumsum())
+    return totals / (totals[-1] or math.nan)
+
+
+def _precisions(false_rate: np.ndarray, true_rate: np.ndarray, prevalence: float) -> np.ndarray:
+    true_positives = prevalence * true_rate[1:]
+    flagged = true_positives + (1 - prevalence) * false_rate[1:]
+    return true_positives / np.where(flagged > 0, flagged, 1)
+
+
+def _average_precision(false_rate: np.ndarray, true_rate: np.ndarray, prevalence: float) -> float:
+    if len(true_rate) < 2:
+        return math.nan
+    return float(np.diff(true_rate) @ _precisions(false_rate, true_rate, prevalence))
 
 
 def _area(false_rate: np.ndarray, true_rate: np.ndarray) -> float:

@@ -48,7 +48,7 @@ class Scores:
 class Observed(Scores):
     """Scores with all else that scoring shows to the party that gets them.
 
-    `margins` are before any calibration, and have shape (rows, outputs).
+    `margins` include any offsets but no calibration, and have shape (rows, outputs).
     """
 
     margins: np.ndarray
@@ -115,6 +115,7 @@ class Scorer:
             margins, answers = self._score_matched(table, positions)
         if local_margins is not None:
             margins[~matched] = local_margins
+        margins = table.with_offsets(margins)
         columns = {
             name: _with_missing(values, scored)
             for name, values in self._algorithm.columns(self._share, margins).items()
@@ -128,6 +129,7 @@ class Scorer:
         """Return the parts of each row's margin, and the partners' reason codes.
 
         Partners add 0 to a row that the local model scores. A row without a score holds NaN.
+        A row's offset is part of its bias, as in XGBoost.
         """
         positions = self._look_up(table)
         unmatched = np.flatnonzero((positions == ABSENT).any(axis=0))
@@ -140,6 +142,9 @@ class Scorer:
         results: tuple[Columns, Columns] = ({}, {})
 
         def store(rows: np.ndarray, explanation: Explanation) -> None:
+            if table.offsets is not None:
+                bias = explanation.bias + table.offsets[rows, None]
+                explanation = replace(explanation, bias=bias)
             named = explanation_columns(explanation, self._share.target, self._context.name)
             for columns, batch in zip(results, named, strict=True):
                 for name, values in batch.items():

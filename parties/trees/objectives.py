@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from parties.core.labels import Target
+from parties.core.labels import LOG_LINKED, Target
+from parties.evaluation.metrics import unit_deviances
 from parties.trees.parameters import BoostParameters
 from protocol.errors import InputError
 from protocol.text import Option
@@ -60,6 +61,9 @@ class Loss:
             case "poisson":
                 gradient = outputs - y
                 hessian = outputs * np.exp(self.max_delta_step)
+            case "gamma":
+                hessian = y / outputs
+                gradient = 1 - hessian
             case "tweedie":
                 power = self.parameters.tweedie_variance_power
                 observed = y * outputs ** (1 - power)
@@ -91,7 +95,7 @@ class Loss:
             totals = np.broadcast_to(score, self.target.width) + _TINY
             logs = np.log(np.abs(totals / totals.sum()) + 1e-6)
             return (logs - logs.mean()).tolist()
-        ranges = {"binary": (0, 1), "poisson": (0, np.inf), "tweedie": (0, np.inf)}
+        ranges = {"binary": (0, 1), **dict.fromkeys(LOG_LINKED, (0, np.inf))}
         low, high = ranges.get(objective, (-np.inf, np.inf))
         if not low < score < high:
             raise InputError(
@@ -111,12 +115,8 @@ class Loss:
     def row_losses(self, y: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """Return each row's pseudo-Huber loss or half its deviance, where `metric` is `loss`."""
         mean = outputs[:, 0]
-        power = self.parameters.tweedie_variance_power
         if self.target.objective == "pseudo-huber":
             slope = self.parameters.huber_slope
             return slope**2 * (np.hypot(1, (mean - y) / slope) - 1)
-        if self.target.objective == "poisson" or power == 1:
-            return y * np.log(np.where(y > 0, y, 1) / mean) - y + mean
-        a = 1 - power
-        b = 2 - power
-        return y**b / (a * b) - y * mean**a / a + mean**b / b
+        power = self.target.variance_power or self.parameters.tweedie_variance_power
+        return unit_deviances(y, mean, power) / 2

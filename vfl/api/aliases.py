@@ -22,6 +22,7 @@ XGBoostObjective = Literal[
     "reg:squarederror",
     "reg:pseudohubererror",
     "count:poisson",
+    "reg:gamma",
     "reg:tweedie",
 ]
 VALUES = {
@@ -32,6 +33,7 @@ VALUES = {
         "reg:squarederror": "regression",
         "reg:pseudohubererror": "pseudo-huber",
         "count:poisson": "poisson",
+        "reg:gamma": "gamma",
         "reg:tweedie": "tweedie",
     },
     # The least error and the greatest accuracy choose the same round.

@@ -59,7 +59,7 @@ _METAVARS = {
     **dict.fromkeys(("data", "validation", "token_file", "access_log"), "FILE"),
     **dict.fromkeys(("tls_certificate", "tls_key"), "FILE"),
     **dict.fromkeys(("identity", "out", "alignments", "table_state"), "FOLDER"),
-    "columns": "COLUMN",
+    **dict.fromkeys(("columns", "offset"), "COLUMN"),
     **dict.fromkeys(
         ("id", "join_on", "label", "weight", "drop", "categorical", "dates", "split_by"), "COLUMN"
     ),

@@ -108,7 +108,7 @@ COLUMN_SETTINGS = (
     "publish",
     "reason_codes",
 )
-_LABEL_SETTINGS = ("label", "positive_label", "weight", "class_weight", "split_by")
+_LABEL_SETTINGS = ("label", "positive_label", "weight", "offset", "class_weight", "split_by")
 _CLEARABLE = ("weight", "split_by")
 _KEPT_IN_SCHEMA = {"id_format", "join_on", "id_lag", "date_format"}  # for its own columns alone
 _PER_FILE_SETTINGS = set(FileOptions.__struct_fields__) - {"id", "missing"}

@@ -150,7 +150,9 @@ def _stack_tables(tables: Sequence[Table]) -> Table:
         return tables[0]
     ids = np.concatenate([table.ids for table in tables])
     parts_by_column = zip(*(table.columns for table in tables), strict=True)
-    return Table(ids, tuple(_stack_columns(parts) for parts in parts_by_column))
+    columns = tuple(_stack_columns(parts) for parts in parts_by_column)
+    offsets = [table.offsets for table in tables if table.offsets is not None]
+    return Table(ids, columns, offsets=np.concatenate(offsets) if offsets else None)
 
 
 def _stack_columns(parts: Sequence[Column]) -> Column:

@@ -107,6 +107,10 @@ class TableOptions(FileOptions, frozen=True, kw_only=True):
         str | None, _help("The event in a binary label. Default: 1, true or yes.")
     ] = None
     weight: Annotated[str | None, _help("Column with each row's weight.")] = None
+    offset: Annotated[
+        str | None,
+        _help("Column added to each row's margin, such as log exposure. Prediction needs it too."),
+    ] = None
     class_weight: Annotated[
         dict[str, float] | Literal["balanced"] | None,
         _help("A class's weight as LABEL=WEIGHT, or 'balanced'."),

@@ -105,3 +105,11 @@ def read_weights(cells: Cells) -> np.ndarray:
     if len(weights) and not weights.any():
         raise InputError(f"column {quote(cells.name)}: every weight is 0")
     return weights
+
+
+def read_offsets(cells: Cells) -> np.ndarray:
+    if (parsed := as_numbers(cells)) is None:
+        refuse_non_numbers(cells)
+    offsets = parsed[0]
+    cells.refuse(np.isnan(offsets), "the offset is missing")
+    return offsets

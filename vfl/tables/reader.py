@@ -49,7 +49,10 @@ def read_training_table(
             raise InputError("pass {} with the column to predict", Option("label"))
         if labelled and validation is not None and options.split_by is not None:
             raise InputError("choose either a validation file or {}", Option("split_by"))
-        known = amend(earlier or Schema(), id_required=id_required)
+        offset = options.offset if labelled else None
+        if offset is not None and not id_required:
+            raise InputError("{} is not for horizontal jobs", Option("offset"))
+        known = amend(earlier or Schema(), id_required=id_required, offset=offset)
         loaded = _read_for_training(source, options, labelled, known, optional, agreed)
     if validation is not None and len(loaded.table):
         with _naming_source(party, validation):
@@ -121,7 +124,8 @@ def _read_for_training(
     loaded, taken = read_rows(sheet, options if labelled else None, schema, not labelled)
     table = loaded.table
     kinds = _declared_kinds(sheet, options, schema)
-    uncounted = taken - {sheet.find(options.weight) if labelled and options.weight else None}
+    numbered = [options.weight, options.offset] if labelled else []
+    uncounted = taken - {sheet.find(name) for name in numbered if name}
     if labelled and options.split_by is not None:
         column = sheet.require(options.split_by, "split_by")
         if table.labelled().name == sheet.names[column]:

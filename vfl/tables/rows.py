@@ -1,4 +1,4 @@
-"""The rows of a loaded table: which of them count, and their ids, labels and weights."""
+"""The rows of a loaded table: which of them count, and their ids, labels, weights and offsets."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +12,7 @@ from vfl.tables.cells import quote, quote_all
 from vfl.tables.guessing import ends_in_total
 from vfl.tables.ids import as_typed, find_id_columns, may_repeat, quote_id, read_ids, typed_ids
 from vfl.tables.options import TableOptions
-from vfl.tables.outcomes import Outcomes, read_labels, read_weights
+from vfl.tables.outcomes import Outcomes, read_labels, read_offsets, read_weights
 from vfl.tables.schema import Schema
 from vfl.tables.sheet import Sheet
 
@@ -54,13 +54,13 @@ def read_rows(
 
     def claim(name: str, role: str) -> int:
         if (column := sheet.require(name, role)) in taken:
-            problem = f"column {quote(name)} is already the id or the label"
+            problem = f"column {quote(name)} is already the id, the label or the weight"
             raise InputError("{}, so not {}", problem, Option(role))
         taken.add(column)
         roles.append(f"{role} {quote(sheet.names[column])}")
         return column
 
-    labels = weights = None
+    labels = weights = offsets = None
     if labelling is not None and labelling.label is not None:
         labels, known = read_labels(sheet.cells(claim(labelling.label, "label")), labelling)
         if not known.any() and schema.id_required:
@@ -69,6 +69,10 @@ def read_rows(
             sheet.keep(known)
         if labelling.weight is not None:
             weights = read_weights(sheet.cells(claim(labelling.weight, "weight")))
+    if schema.offset is not None:
+        if labelling is None and sheet.find(schema.offset) is None:
+            raise sheet.lacks(f"it lacks {quote(schema.offset)}, the model's offset")
+        offsets = read_offsets(sheet.cells(claim(schema.offset, "offset")))
 
     parts = {name: sheet.cells(column) for name, column in id_columns.items()}
     typed = {name: typed_ids(cells) for name, cells in parts.items()}
@@ -77,7 +81,15 @@ def read_rows(
     else:
         ids = _row_numbers(len(sheet))
         own_ids = None
-    table = Table(ids, (), labels, weights, own_ids=own_ids, id_columns_as_typed=as_typed(schema))
+    table = Table(
+        ids,
+        (),
+        labels,
+        weights,
+        own_ids=own_ids,
+        id_columns_as_typed=as_typed(schema),
+        offsets=offsets,
+    )
     first_columns = {name or "id": typed[name] for name in shown} or {"row": ids}
     notes = [", ".join([f"{len(sheet):,} rows", *roles]), *sheet.notes]
     return LoadedTable(table, schema, first_columns, notes, sheet.warnings), taken
@@ -119,6 +131,7 @@ def append_validation(training: LoadedTable, validation: LoadedTable) -> LoadedT
         held_out=held_out,
         split_by=None,
         own_ids=_joined(first.own_ids, second.own_ids),
+        offsets=_joined(first.offsets, second.offsets),
     )
     training.notes.extend(f"validation: {note}" for note in validation.notes)
     training.warnings.extend(f"validation: {warning}" for warning in validation.warnings)

@@ -56,6 +56,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     notation: Notation = Notation()
     join_on: tuple[str, ...] = ()  # the columns that partners are matched on, if not `id`
     id_forms: dict[str, IdForm] = {}
+    offset: str | None = None  # the column that is added to the margin
 
     def for_model(
         self, kinds: Mapping[str, Kind], categories: Mapping[str, tuple[str, ...]]

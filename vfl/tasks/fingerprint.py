@@ -12,7 +12,7 @@ from parties.core.packing import Packed
 from parties.core.table import Table
 
 # Stored fingerprints of tables without these do not hash them.
-_IF_USED = ("own_ids", "own_bins", "kept_edges")
+_IF_USED = ("own_ids", "own_bins", "kept_edges", "offsets")
 # These decide only what other parties call a column, and whether a run may start.
 _NEVER = ("known_as", "id_columns_as_typed", "categorical", "guessed")
 

@@ -73,6 +73,8 @@ def read_for_training(
             Option("edges"),
             Option("special_codes"),
         )
+    if loaded.schema.offset is not None:
+        _check_offset(party, earlier, screening)
     loaded = with_agreed_columns(loaded, limits, state, options.drop, party.progress)
     if party.role == "passive":
         loaded = with_kept_edges(loaded, limits, state)
@@ -142,6 +144,17 @@ def show_reading(loaded: "LoadedTable", progress: Progress) -> "LoadedTable":
     for warning in loaded.warnings:
         progress.warn(warning)
     return loaded
+
+
+def _check_offset(party: Party, earlier: Manifest | None, screening: bool) -> None:
+    """Refuse an offset that the model would not add."""
+    algorithm = party.job.algorithm
+    if not (algorithm.takes_offsets or screening):
+        raise InputError("{} does not apply to {}", Option("offset"), algorithm.name)
+    if earlier and earlier.schema and earlier.schema.offset is None:
+        raise InputError(
+            "the earlier model has no offset: leave out {}, or train a new model", Option("offset")
+        )
 
 
 def _without_erased(loaded: "LoadedTable", party: Party) -> "LoadedTable":

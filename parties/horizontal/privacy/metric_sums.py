@@ -68,6 +68,7 @@ class NoisyMetricSums(MetricSums):
             return {
                 name: np.clip(value, 0, None if name == "logloss" else 1)
                 for name, value in values.items()
+                if name not in ("aucpr", "gini")  # precision makes no sense of negative counts
             }
         first, second = np.clip(means[1:], 0, 1)
         if self.target.classes:

@@ -21,6 +21,8 @@ def test_binary_with_ties(weights):
     expected = {
         "auc": oracle.roc_auc_score(y, p, sample_weight=weights),
         "ks": np.abs(true_rate - false_rate).max(),
+        "aucpr": oracle.average_precision_score(y, p, sample_weight=weights),
+        "gini": 2 * oracle.roc_auc_score(y, p, sample_weight=weights) - 1,
         "logloss": oracle.log_loss(y, p, sample_weight=weights),
         "accuracy": oracle.accuracy_score(y, p > 0.5, sample_weight=weights),
         "f1": oracle.f1_score(y, p > 0.5, sample_weight=weights),
@@ -52,6 +54,39 @@ def test_numbers(weights):
     }
     actual = metrics.evaluate(Target("y", "regression"), y, predicted[:, None], weights)
     assert actual == pytest.approx(expected)
+
+
+def test_the_precision_recall_curve(weights):
+    rng = np.random.default_rng(3)
+    p = rng.random(300).round(1)
+    y = (rng.random(300) < p).astype(float)
+    precision, recall, _ = oracle.precision_recall_curve(y, p, sample_weight=weights)
+    actual = metrics.precision_recall_curve(y, p, weights)
+    np.testing.assert_allclose(actual, [precision[-2::-1], recall[-2::-1]])
+
+
+@pytest.mark.parametrize(
+    ("objective", "power"), [("regression", 0), ("poisson", 1), ("tweedie", 1.3), ("gamma", 2)]
+)
+def test_deviance(objective, power, weights):
+    rng = np.random.default_rng(4)
+    means = rng.gamma(2, size=300)
+    y = rng.poisson(means) + (objective == "gamma") / 2
+    target = Target("y", objective).with_tweedie_power(power)
+    expected = oracle.mean_tweedie_deviance(y, means, sample_weight=weights, power=power)
+    actual = metrics.evaluate(target, y, means[:, None], weights, also="deviance")
+    assert actual["deviance"] == pytest.approx(expected)
+
+
+def test_the_gini_of_amounts_weighs_each_pair_of_rows_by_their_difference(weights):
+    rng = np.random.default_rng(5)
+    predicted = rng.normal(size=300).round(1)
+    y = (predicted + rng.normal(size=300)).round()
+    pairs = 1 if weights is None else np.outer(weights, weights)
+    differences = pairs * np.subtract.outer(y, y)
+    agreeing = differences * np.sign(np.subtract.outer(predicted, predicted))
+    expected = agreeing.sum() / np.abs(differences).sum()
+    assert metrics.gini(y, predicted, weights) == pytest.approx(expected)
 
 
 @pytest.mark.filterwarnings("error")

@@ -1,0 +1,54 @@
+"""The column of offsets, in every kind of table that a model reads."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from protocol.errors import InputError
+from vfl.tables.options import FileOptions, TableOptions
+from vfl.tables.reader import read_scoring_table, read_training_table
+from vfl.tables.records import table_from_records
+
+ROWS = pd.DataFrame({"id": [1, 2, 3], "y": [0, None, 2], "term": [-0.5, 9, 0.25], "x": [1, 2, 3]})
+OPTIONS = TableOptions(label="y", offset="term")
+
+
+def read(rows=ROWS, labelled=True, **options):
+    return read_training_table(rows, OPTIONS, party="bank", labelled=labelled, **options)
+
+
+def test_an_offset_is_no_feature_and_is_read_again_wherever_the_model_is_used():
+    loaded = read(validation=ROWS.assign(id=[4, 5, 6], term=[1, 2, 3]))
+    assert [column.name for column in loaded.table.columns] == ["x"]
+    assert loaded.table.offsets.tolist() == [-0.5, 0.25, 1, 3]
+    scoring = read_scoring_table(ROWS, FileOptions(), loaded.schema, party="bank")
+    assert scoring.table.offsets.tolist() == [-0.5, 9, 0.25]
+    records = [{"x": 1, "term": 2}, {"x": None, "term": "-1.5"}]
+    assert table_from_records(["1", "2"], records, loaded.schema).offsets.tolist() == [2, -1.5]
+
+
+def test_a_partner_has_no_offset():
+    assert read(ROWS.drop(columns="term"), labelled=False).table.offsets is None
+
+
+@pytest.mark.parametrize(
+    ("value", "text"), [(None, "offset is missing"), (-np.inf, "inf"), ("long", "not a number")]
+)
+def test_an_offset_must_be_a_finite_number(value, text):
+    with pytest.raises(InputError, match=text):
+        read(ROWS.assign(term=[value, 1, 2]))
+    with pytest.raises(InputError, match=text):
+        table_from_records(["1"], [{"x": 1, "term": value}], read().schema)
+
+
+def test_new_rows_need_the_column():
+    schema = read().schema
+    with pytest.raises(InputError, match="lacks 'term', the model's offset"):
+        read_scoring_table(ROWS.drop(columns="term"), FileOptions(), schema, party="bank")
+    with pytest.raises(InputError, match="lacks 'term', the model's offset"):
+        table_from_records(["1"], [{"x": 1}], schema)
+
+
+def test_a_horizontal_client_has_no_offset():
+    with pytest.raises(InputError, match="not for horizontal jobs"):
+        read(id_required=False)
