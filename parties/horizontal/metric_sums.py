@@ -15,7 +15,7 @@ from parties.evaluation import metrics
 from parties.horizontal.learner import Learner
 from parties.horizontal.pooled_labels import prior_margins
 
-# AUC and KS come from a histogram of margins, whose bins are narrowest near `centre`.
+# Metrics of ranking come from a histogram of margins, whose bins are narrowest near `centre`.
 # The edges reach 12.6 on each side of it, and the middle bins are 0.003 wide.
 _SCORE_BINS = 256
 _SCORE_EDGES = np.sinh(np.linspace(-6, 6, _SCORE_BINS - 1)) / 16
@@ -109,6 +109,8 @@ class MetricSums:
             y, scores = np.divmod(np.arange(2 * _SCORE_BINS), _SCORE_BINS)
             values["auc"] = metrics.auc(y, scores, means[end:])
             values["ks"] = metrics.ks(y, scores, means[end:])
+            values["aucpr"] = metrics.aucpr(y, scores, means[end:])
+            values["gini"] = 2 * values["auc"] - 1
             counted[0] = False  # binary F1 is that of the positive class alone
         values |= {"logloss": means[1], "accuracy": hits.sum()}
         if counted.any():

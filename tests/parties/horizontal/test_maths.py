@@ -162,7 +162,7 @@ def test_metric_sums_give_the_metrics_of_the_pooled_rows(objective):
     expected = metrics.evaluate(target, y, target.outputs(margins), weights)
     assert len(actual) == len(expected)
     for name, value in expected.items():
-        tolerance = {"auc": 5e-4, "ks": 1e-2}.get(name, 1e-9)
+        tolerance = {"auc": 5e-4, "gini": 1e-3, "ks": 1e-2, "aucpr": 1e-2}.get(name, 1e-9)
         assert actual[f"train_{name}"] == pytest.approx(value, abs=tolerance)
 
 

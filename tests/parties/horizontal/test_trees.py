@@ -35,7 +35,8 @@ def test_boosting_equals_the_same_grower_on_the_pooled_rows(objective):
     actual, summary = outputs("secureboost", pooled, **settings)
     fit, expected = fit_plain(pooled, VerticalBoostParameters(**settings))
     np.testing.assert_allclose(actual, expected, rtol=1e-9)
-    for name in summary.history[-1].keys() - {"train_auc", "train_ks"}:
+    binned = {"train_auc", "train_ks", "train_aucpr", "train_gini"}
+    for name in summary.history[-1].keys() - binned:
         assert summary.history[-1][name] == pytest.approx(fit.history[-1][name])
 
 
