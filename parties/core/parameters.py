@@ -49,6 +49,9 @@ KeyBits = Annotated[int, Meta(description="Size of the Paillier key: 2048 or 307
 InsecureSmallKey = Annotated[
     bool, Meta(description="Allow a key of 512 or 1024 bits, which can be broken.")
 ]
+TweediePower = Annotated[
+    float, Meta(ge=1, lt=2, description="Tweedie's power: 1 is Poisson, near 2 is gamma.")
+]
 Exclude = Annotated[
     tuple[str, ...], Meta(description="A party's column to leave out, as `vfl screen` calls it.")
 ]

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self
 import msgspec
 from msgspec import Meta
 
-from parties.core.parameters import Parameters
+from parties.core.parameters import Parameters, TweediePower
 from protocol.errors import InputError
 
 Fraction = Annotated[float, Meta(gt=0, le=1)]
@@ -51,9 +51,7 @@ class BoostParameters(TreeParameters, frozen=True, kw_only=True):
     huber_slope: Annotated[
         float, Meta(gt=0, le=1e30, description="Where the pseudo-Huber loss turns linear.")
     ] = 1.0
-    tweedie_variance_power: Annotated[
-        float, Meta(ge=1, lt=2, description="Tweedie's power: 1 is Poisson, near 2 is gamma.")
-    ] = 1.5
+    tweedie_variance_power: TweediePower = 1.5
     eval_metric: Annotated[
         Metric | None, Meta(description="What early stopping watches. Default: the loss.")
     ] = None
