@@ -1,6 +1,6 @@
 """The columns of an explanation: the named parts of each margin, and the ranked reasons."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -72,14 +72,20 @@ def _of_predicted_class(
     )
 
 
+def part_name(column: str, columns: Collection[str], partners: Collection[str], party: str) -> str:
+    """Name a column's part. One that is called `bias` or like a partner becomes PARTY:COLUMN."""
+    name = column
+    if name == "bias" or name in partners:
+        while name in columns:
+            name = f"{party}:{name}"
+    return name
+
+
 def _margin_parts(parts: Explanation, party: str) -> Columns:
-    """Name the parts. A column that is called `bias` or like a partner becomes PARTY:COLUMN."""
-    own_columns = {}
-    for name, values in parts.columns.items():
-        if name == "bias" or name in parts.partners:
-            while name in parts.columns:
-                name = f"{party}:{name}"
-        own_columns[name] = values
+    own_columns = {
+        part_name(name, parts.columns, parts.partners, party): values
+        for name, values in parts.columns.items()
+    }
     return {"bias": parts.bias, **own_columns, **parts.partners}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from vfl.api.arguments import PartySettings, PathLike, active_table, local_setti
 from vfl.api.fitted import Fitted
 from vfl.api.indexes import indexed_like
 from vfl.api.remote import Membership
+from vfl.api.shap_format import require_shap, shap_explanation
 from vfl.config.algorithms import find_algorithm
 from vfl.config.fields import build
 from vfl.console.display import PythonDisplay
@@ -44,6 +45,9 @@ from vfl.tasks.requests import (
     PredictRequest,
     TrainRequest,
 )
+
+if TYPE_CHECKING:
+    import shap
 
 
 class Model(Fitted):
@@ -175,21 +179,36 @@ class Model(Fitted):
         job: PathLike | None = None,
         keep_index: bool = True,
         top: int | None = None,
+        format: Literal["frame", "shap"] = "frame",
         settings: PartySettings = None,
         **shared: Any,
-    ) -> pd.DataFrame:
+    ) -> "pd.DataFrame | shap.Explanation":
         """Divide each row's margin among `bias`, the active party's columns and the partners.
 
         The result starts with the id. With `top`, it has that many of each row's most adverse
         reasons in place of the parts.
+
+        With `format="shap"` it is a `shap.Explanation`, in which each partner is one feature that
+        has no value. That leaves out any row without a score, and its `instance_names` are the
+        index of the others. A date is given as a year with a fraction.
         """
-        request = build(ExplainRequest, {"top": top})
+        if format not in ("frame", "shap"):
+            raise InputError(f"format is 'frame' or 'shap', not {format!r}")
+        as_shap = format == "shap"
+        if as_shap and top is not None:
+            raise InputError("`top` does not go with format='shap', whose plots take max_display")
+        if as_shap:
+            require_shap()
+        request = build(ExplainRequest, {"top": top, "return_own_values": as_shap})
         table = _table(active) if data is None else data
         with self._runner(data, active, passive, job, settings, shared) as runner:
             predictions = runner.run(request)
         if predictions is None:  # this is a passive party
             return pd.DataFrame()
-        return indexed_like(table, predictions.frame, keep_index)
+        reasons = indexed_like(table, predictions.frame, keep_index)
+        if as_shap:
+            return shap_explanation(reasons, predictions.own_values, self._target())
+        return reasons
 
     def explain_codes(
         self,

@@ -3,13 +3,16 @@
 import os
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from parties.core.table import Table
 from parties.horizontal.arrays import array_table
-from parties.inference.reasons import adverse_reasons
+from parties.inference.reasons import adverse_reasons, part_name
 from parties.inference.scorer import answer_requests, explain_table, score_table
+from parties.trees.binning import SECONDS_A_DAY
 from protocol.errors import InputError
 from protocol.text import Option
 from vfl.reports.outputs import refuse_input
@@ -41,14 +44,17 @@ def predict(party: Party, request: PredictRequest) -> Predictions | None:
     if out is not None:
         refuse_input(out, [party.settings.data, *party.folder.own_files()])
         check_score_files(out, request.task, model.manifest, party.settings.table_options().id)
+    own_values = None
     with Session(party, request.task, model) as session:
         if isinstance(request, ExplainRequest):
-            scored = _explain(session, model, request.top)
+            scored, table = _explain(session, model, request.top)
+            if request.return_own_values:
+                own_values = _own_values(table, party)
         else:
             scored = _score(session, model)
     if out is not None:
         scored.write(out)
-    return _result(scored, request.return_frames)
+    return _result(scored, request.return_frames, own_values)
 
 
 def answer_active_party(party: Party, model: StoredModel, task: str) -> None:
@@ -80,13 +86,31 @@ def _score(session: Session, model: StoredModel) -> Scored:
     return Scored.of(ids, columns, data, target.classes)
 
 
-def _explain(session: Session, model: StoredModel, top: int | None) -> Scored:
+def _explain(session: Session, model: StoredModel, top: int | None) -> tuple[Scored, Table]:
+    """Return the explanation, and the table that it explains."""
     party = session.party
     loaded = read_for_scoring(party, model.schema)
     explain = partial(explain_table, model.algorithm, model.share, loaded.table)
     parts, codes = run_scoring(session, loaded.table, explain)
     ranked = None if top is None else adverse_reasons(parts, codes, model.share.target, top)
-    return Scored.of(loaded.id_columns, parts, party.settings.data, (), codes, ranked)
+    scored = Scored.of(loaded.id_columns, parts, party.settings.data, (), codes, ranked)
+    return scored, loaded.table
+
+
+def _own_values(table: Table, party: Party) -> pd.DataFrame:
+    """Return the party's features, under the names that their parts have in an explanation."""
+    names = {column.name for column in table.columns}
+    partners = [name for name, role in party.job.roles.items() if role == "passive"]
+    features = {}
+    for column in table.columns:
+        values: Any = column.values
+        if column.kind == "category":
+            codes = np.nan_to_num(values, nan=-1).astype(np.intp)
+            values = pd.Categorical.from_codes(codes, column.categories)
+        elif column.kind == "date":
+            values = np.rint(values * SECONDS_A_DAY).astype("datetime64[s]")
+        features[part_name(column.name, names, partners, party.name)] = values
+    return pd.DataFrame(features)
 
 
 def is_array(data: object) -> bool:
@@ -94,7 +118,7 @@ def is_array(data: object) -> bool:
     return not isinstance(data, str | os.PathLike | pd.DataFrame | None)
 
 
-def _result(scored: Scored, with_frames: bool) -> Predictions:
+def _result(scored: Scored, with_frames: bool, own_values: pd.DataFrame | None) -> Predictions:
     has_codes = scored.codes is not None
     return Predictions(
         rows=len(scored.frame),
@@ -102,4 +126,5 @@ def _result(scored: Scored, with_frames: bool) -> Predictions:
         has_codes=has_codes,
         frame=scored.for_python() if with_frames else None,
         codes=scored.for_python(codes=True) if with_frames and has_codes else None,
+        own_values=own_values,
     )

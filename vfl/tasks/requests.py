@@ -46,6 +46,7 @@ class Predictions(msgspec.Struct, frozen=True):
     # DataFrames with a row for each row of the table, if the request has `return_frames`.
     frame: Any = None
     codes: Any = None
+    own_values: Any = None  # the active party's features as it read them, on request
 
 
 class TrainRequest(Request[RunSummary], frozen=True, kw_only=True):
@@ -73,6 +74,7 @@ class ExplainRequest(PredictRequest, frozen=True, kw_only=True):
     task = "explain"
 
     top: Annotated[int, Meta(ge=1, le=100)] | None = None  # how many adverse reasons to rank
+    return_own_values: bool = False
 
 
 class EvaluateRequest(Request[Evaluation], frozen=True, kw_only=True):
