@@ -8,14 +8,17 @@ import numpy as np
 import pandas as pd
 
 from parties.core.labels import Target
-from protocol.errors import InputError
+from protocol.errors import InputError, VflError
 from vfl.api import saving
 from vfl.api.arguments import PathLike
 from vfl.api.estimator import Estimator
+from vfl.console.text import visible
 from vfl.reports.scores import typed_labels
 from vfl.store.folder import RunFolder
 from vfl.store.runs import leading_folder
 from vfl.store.summary import RunSummary
+
+_UNREADABLE = "fitted, but its run folder is gone, damaged or replaced"
 
 
 class _NotAvailableError(InputError, AttributeError):
@@ -64,6 +67,33 @@ class Fitted(Estimator):
     def importance(self, party: str | None = None) -> pd.Series:
         """Return the importance of a party's columns and, at the active party, of each partner."""
         return _importance(self.summary(party)).sort_values(ascending=False, kind="stable")
+
+    def __repr__(self) -> str:
+        """Show the parameters that differ from the defaults and, once fitted, what was learned."""
+        call = super().__repr__()
+        if self._run is None:
+            return call
+        try:
+            parties = ", ".join(self._folder().manifest().roles)
+            objective = self.summary().facts.get("objective")
+        except (VflError, OSError):
+            return f"<{call}, {_UNREADABLE}>"
+        described = f"{call}, fitted by {parties}"
+        return visible(f"<{described}: {objective}>" if objective else f"<{described}>")
+
+    def _repr_html_(self) -> str:
+        return self._summary_html(super().__repr__())
+
+    def _summary_html(self, call: str) -> str:
+        """Return the summary for a notebook, under the heading `call`."""
+        from vfl.api.display import summary_html
+
+        if self._run is None:
+            return summary_html(call, "not fitted")
+        try:
+            return summary_html(call, "fitted", self._folder())
+        except (VflError, OSError):
+            return summary_html(call, _UNREADABLE)
 
     def __getstate__(self) -> dict[str, Any]:
         """Pack a temporary run folder into the state, since it will not outlive this object."""

@@ -183,7 +183,8 @@ def test_arrays_train_in_this_process_and_the_model_is_saved(tmp_path):
     assert "<svg" in model.report(tmp_path / "report.html").read_text()
     model.save(tmp_path)
     loaded = vfl.load(tmp_path)
-    assert repr(loaded) == "FedAvg(rounds=5)" and loaded.predict(x).equals(model.predict(x))
+    assert repr(loaded).startswith("<FedAvg(rounds=5), fitted by server, ")
+    assert loaded.predict(x).equals(model.predict(x))
     other = vfl.FedAvg(rounds=1).fit(clients=vfl.partition(x, y, 3))
     with pytest.raises(vfl.InputError, match="already holds a model"):
         other.save(tmp_path)
