@@ -34,6 +34,7 @@ class Validation(msgspec.Struct):
     outputs: list[list[float]]
     alone: list[list[float]] | None = None
     weights: list[float] | None = None
+    offsets: list[float] | None = None  # which the outputs already include
 
 
 class Summary(msgspec.Struct, kw_only=True):
@@ -210,6 +211,13 @@ class Algorithm(ABC, Generic[P]):
 
     def score_local(self, share: Any, table: Table) -> np.ndarray | None:
         """Return the margins of the local model, which scores unmatched rows, if there is one."""
+        return None
+
+    def score_baseline(self, share: Any, table: Table) -> np.ndarray | None:
+        """Return the margins of a binary model's baseline, if the share holds one.
+
+        The baseline is the same algorithm, fitted to only the active party's columns.
+        """
         return None
 
     def explain(self, share: Any, table: Table, partners: list[Channel]) -> Explanation:

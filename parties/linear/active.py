@@ -18,6 +18,7 @@ at the end
   passive -> active  InterceptPart                    after an exact fit
 """
 
+import msgspec
 import numpy as np
 
 from parties.algorithm import Trained
@@ -31,7 +32,7 @@ from parties.linear.columns.selection import check_job, choose_active
 from parties.linear.features import Design, Row
 from parties.linear.fitting import exact, least_squares
 from parties.linear.fitting.fit import Fit, Solution
-from parties.linear.model import ActiveShare, partial_scores
+from parties.linear.model import ActiveShare, Baseline, partial_scores
 from parties.linear.parameters import LinearParameters
 from parties.linear.problem import Problem
 from parties.linear.products import checkpoint
@@ -154,6 +155,11 @@ def _finish(
         scored_margins = solution.margins
     slope, shift = line(scores(baseline, sample))
     baseline_margins = slope * scores(baseline, validation)[:, None] + shift
+    if problem.target.objective == "binary":  # for the swap sets of an evaluation
+        kept = Baseline(
+            fit.design.effects(slope * baseline[:-1]), float(slope * baseline[-1] + shift)
+        )
+        share = msgspec.structs.replace(share, baseline=kept)
     in_validation = PartnerParts()
     validated = score(share, validation, partners, in_validation)
     margins = summary.Margins(scored, scored_margins, validated, baseline_margins)

@@ -12,7 +12,7 @@ from parties.core.context import Context, Role
 from parties.core.limits import Limits
 from parties.core.table import Table
 from parties.linear import scoring
-from parties.linear.model import ActiveShare, PassiveShare
+from parties.linear.model import ActiveShare, PassiveShare, partial_scores
 from parties.linear.parameters import LinearParameters
 from protocol.transport.channel import Channel
 
@@ -71,6 +71,11 @@ class Linear(Algorithm[LinearParameters]):
         if share.points is not None:
             columns["points"] = share.points.of(margins[:, 0])
         return columns
+
+    def score_baseline(self, share: ActiveShare, table: Table) -> np.ndarray | None:
+        if share.baseline is None:
+            return None
+        return share.baseline.bias + partial_scores(share.baseline.effects, table)[:, None]
 
     def answerer(self, share: PassiveShare, context: Context) -> Callable[[Table], None]:
         return partial(scoring.answer_score, share, context=context)

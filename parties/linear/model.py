@@ -121,6 +121,13 @@ class PassiveShare(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     step: Annotated[float, msgspec.Meta(gt=0)] | None = None
 
 
+class Baseline(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The model that the active party would have fitted without partners."""
+
+    effects: tuple[Effect, ...]
+    bias: float
+
+
 class ActiveShare(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The active party's share of the model.
 
@@ -132,6 +139,7 @@ class ActiveShare(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     target: Target
     points: Points | None = None
     partner_scale: float = 1.0
+    baseline: Baseline | None = None  # of a binary model
 
 
 def clipped(values: np.ndarray, bounds: tuple[float, float] | None) -> np.ndarray:

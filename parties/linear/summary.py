@@ -142,6 +142,8 @@ def for_active(
         held_out = Validation(
             y.tolist(), outputs.tolist(), baseline, None if weights is None else weights.tolist()
         )
+        if validation.offsets is not None:
+            held_out.offsets = validation.offsets.tolist()
     return msgspec.structs.replace(
         own_summary,
         facts=statistics,

@@ -75,7 +75,7 @@ def train(
         while len(state.folds) < parameters.folds:
             folds = fold_numbers(table, parameters.folds, parameters.seed)
             fitter, fit = trainer.fit(folds != len(state.folds), parameters)
-            fold_baseline = _baseline(table, target, fitter, parameters)
+            _, fold_baseline = _baseline(table, target, fitter, parameters)
             state.folds.append(validate(fitter, fit, fold_baseline))
             state.fit = None
         parameters = _after_folds(parameters, state.folds)
@@ -84,13 +84,15 @@ def train(
         channel.send(KeptSplits(fit.forest.renumber(channel.peer)))
 
     with context.progress.phase("local models"):
+        keeps_baseline = target.objective == "binary"  # for the swap sets of an evaluation
+        is_compared = not (training.all() or history.is_unknown(earlier))
+        baseline = baseline_outputs = None
+        if keeps_baseline or is_compared:
+            baseline, baseline_outputs = _baseline(
+                table, target, fitter, _with_earlier_rounds(parameters, earlier)
+            )
         if not training.all():
-            baseline = None
-            if not history.is_unknown(earlier):
-                baseline = _baseline(
-                    table, target, fitter, _with_earlier_rounds(parameters, earlier)
-                )
-            state.folds.append(validate(fitter, fit, baseline))
+            state.folds.append(validate(fitter, fit, baseline_outputs if is_compared else None))
         local = earlier.local if earlier else None
         if parameters.unmatched == "local":
             local = _local_model(whole, target, parameters, local)
@@ -98,6 +100,7 @@ def train(
         target, features, _without_unused_rules(fit.forest), local, _hides(parameters, earlier)
     )
     share.trained_on = history.trained_on(table, training, earlier)
+    share.baseline = baseline if keeps_baseline else None
     partners = [channel.peer for channel in context.peers("passive")]
     summary = summarise(share, fit, state.folds, whole, rows, partners)
     # Where the share says which rows trained, the task records just those.
@@ -243,10 +246,11 @@ def _fit_locally(fitter: Fitter, fit: Fit) -> Fit:
 
 def _baseline(
     table: Table, target: Target, joint: Fitter, parameters: VerticalParameters
-) -> np.ndarray:
-    """Return every row's outputs from the same training without the partners."""
+) -> tuple[Forest, np.ndarray]:
+    """Repeat the training without the partners, and return its model and every row's outputs."""
     fitter = Fitter(table, target, joint.training, parameters, Progress())
-    return fitter.outputs(_fit_locally(fitter, fitter.start()))
+    fit = _fit_locally(fitter, fitter.start())
+    return _without_unused_rules(fit.forest), fitter.outputs(fit)
 
 
 def _local_model(

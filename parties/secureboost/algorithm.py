@@ -83,6 +83,9 @@ class Trees(Algorithm[VerticalParameters]):
     def score_local(self, share: ActiveShare, table: Table) -> np.ndarray | None:
         return None if share.local is None else margins(share.local, table)
 
+    def score_baseline(self, share: ActiveShare, table: Table) -> np.ndarray | None:
+        return None if share.baseline is None else margins(share.baseline, table)
+
     def explain(self, share: ActiveShare, table: Table, partners: list[Channel]) -> Explanation:
         return explain.explain(share.forest, share.features, table, partners)
 

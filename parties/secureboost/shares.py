@@ -18,6 +18,7 @@ class ActiveShare(msgspec.Struct):
     local: Forest | None = None  # for rows that some partner lacks
     hidden: bool = False  # whether some trees were grown with their nodes' rows hidden
     trained_on: bytes | None = None  # see `history`; None where it is not known
+    baseline: Forest | None = None  # of a binary model: the same training without the partners
 
 
 class PassiveShare(msgspec.Struct, dict=True):

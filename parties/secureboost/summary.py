@@ -85,6 +85,7 @@ def summarise(
             outputs=[row for fold in folds for row in fold.outputs],
             alone=[row for fold in folds for row in fold.baseline] or None,
             weights=None if whole.weights is None else whole.weights[rows].tolist(),
+            offsets=None if whole.offsets is None else whole.offsets[rows].tolist(),
         )
 
     total = sum(node.gain for tree in forest.trees for node in tree.splits()) or 1.0

@@ -106,6 +106,7 @@ class Leaderboard:
             # The outputs of the baseline, a model on the active party's columns alone.
             alone=[row for fold in folds for row in fold.alone or ()] or None,
             weights=[weight for fold in folds for weight in fold.weights or ()] or None,
+            offsets=[offset for fold in folds for offset in fold.offsets or ()] or None,
         )
 
     def table(self) -> list[dict[str, Any]]:
