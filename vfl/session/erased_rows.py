@@ -116,4 +116,5 @@ def _outcomes_of(outcomes: Outcomes, rows: np.ndarray) -> Outcomes:
         outcomes.labelled[rows],
         outcomes.weights[rows],
         outcomes.by and outcomes.by.take(rows),
+        outcomes.groups and outcomes.groups.take(rows),
     )

@@ -1,4 +1,4 @@
-"""The columns that say what happened: labels, their weights, and periods."""
+"""The columns that say what happened: labels, their weights, and periods and groups."""
 
 from dataclasses import dataclass, field, replace
 
@@ -9,9 +9,16 @@ from parties.core.labels import Target
 from parties.core.table import Column, Labels
 from protocol.errors import InputError
 from vfl.tables.cells import Cells, cell_text, quote, quote_all, quoted_option, tidy
-from vfl.tables.columns import as_numbers, learn_column, missing_words, refuse_non_numbers
+from vfl.tables.columns import (
+    as_numbers,
+    learn_column,
+    missing_words,
+    read_column,
+    refuse_non_numbers,
+)
 from vfl.tables.guessing import evident_kind
 from vfl.tables.options import TableOptions
+from vfl.tables.schema import Feature
 from vfl.tables.sheet import Sheet, name_key
 
 
@@ -22,16 +29,19 @@ class OutcomeColumns:
     options: TableOptions = field(default_factory=TableOptions)  # names any label and weight
     by: str | None = None  # the column of periods
     required: frozenset[str] = frozenset()  # those of "label", "weight" and "by" that must exist
+    groups: str | None = None  # the column of groups, which must exist
+    weighs_unlabelled: bool = False  # whether weights matter even if no row has a label
 
 
 @dataclass(frozen=True)
 class Outcomes:
-    """The labels, weights and periods of the rows on which a model is judged."""
+    """The labels, weights, periods and groups of the rows on which a model is judged."""
 
     labels: Labels | None  # of the labelled rows only
     labelled: np.ndarray  # a mask of all rows
     weights: np.ndarray
     by: Column | None = None
+    groups: Column | None = None
 
     def encoded(self, target: Target) -> np.ndarray:
         """Every row's label as `target` encodes it, and NaN for a row without one."""
@@ -56,12 +66,17 @@ def read_outcomes(sheet: Sheet, asked: OutcomeColumns) -> Outcomes:
     by = None
     if (column := find("label", options.label)) is not None:
         labels, labelled = read_labels(replace(sheet.cells(column), warnings=[]), options)
-    if labelled.any() and (column := find("weight", options.weight)) is not None:
+    is_weighted = labelled.any() or asked.weighs_unlabelled
+    if is_weighted and (column := find("weight", options.weight)) is not None:
         weights = read_weights(sheet.cells(column))
     if (column := find("by", asked.by)) is not None:
         is_date = name_key(sheet.names[column]) in map(name_key, options.dates)
         by, _ = learn_column(sheet.cells(column), "date" if is_date else None)
-    return Outcomes(labels, labelled, weights, by)
+    groups = None
+    if asked.groups is not None:
+        cells = sheet.cells(sheet.require(asked.groups, "groups"))
+        groups = read_column(cells, Feature(cells.name, "category"))
+    return Outcomes(labels, labelled, weights, by, groups)
 
 
 def read_labels(cells: Cells, options: TableOptions) -> tuple[Labels, np.ndarray]:
