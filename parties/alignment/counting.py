@@ -16,7 +16,13 @@ stands for which id. The passive party counts, so that it can withhold a count t
 `min_overlap`. The active party's applies only once the count is known, so each side first refuses a
 list too short to reach its own. With several passive parties, the active party counts with each in
 turn.
+
+The curve is slow, so A and P are only samples of long lists (see `samples`). If those share too few
+ids, the passive party sends SampleTooSmall in place of the count, and both go on with larger
+samples and new secrets. Only a count of all ids can show that the parties share too few.
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -29,56 +35,92 @@ from parties.alignment.curve_lookup import (
     tokens_of_points,
 )
 from parties.alignment.id_hints import id_columns, id_hint
+from parties.alignment.samples import MIN_SAMPLE, Overlap, Sample, widening_samples
 from parties.alignment.training import check_overlap
 from parties.core.context import Context
 from protocol.crypto import psi
 from protocol.errors import LimitError, PeerError
-from protocol.messages.alignment import IdCount, SharedCount
+from protocol.messages.alignment import MAX_IDS, IdCount, SampleTooSmall, SharedCount
 from protocol.text import Text
 from protocol.transport.channel import Channel
 
+_MIN_SHARED_IN_SAMPLE = 100  # which gives a margin of a fifth
 
-def count_active(ids: np.ndarray, channel: Channel, context: Context) -> int:
+
+def count_active(ids: np.ndarray, channel: Channel, context: Context) -> Overlap:
     """Return how many of the distinct `ids` the passive party at `channel` holds too."""
     workers = context.workers
-    ours = IdCount(len(ids), id_columns(ids), psi.new_salt())
+    ours = _announcement(ids, context)
     channel.send(ours)
     theirs = channel.receive(IdCount)
     _check_lengths(ours, theirs, channel, context)
-    secret = psi.new_scalar()
-    send_points(channel, np.sort(blinded_points(ids, ours.salt + theirs.salt, secret, workers)))
-    their_points = receive_points(channel, theirs.size)
-    send_tokens(channel, np.sort(tokens_of_points(their_points, secret, channel, workers)))
-    try:
-        shared = channel.receive(SharedCount).count
-    except PeerError:
-        hint = id_hint(ids, {channel.peer: theirs.columns})
-        context.progress.warn(f"{channel.peer} gave no count, so ids may not match. " + hint)
-        raise
-    channel.require(0 < shared <= min(ours.size, theirs.size), "an impossible number of shared ids")
-    _check_count(shared, ids, theirs, channel, context)
-    return shared
+    salt = ours.salt + theirs.salt
+    for sample in _samples(ids, ours, theirs, salt, channel, context):
+        secret = psi.new_scalar()
+        send_points(channel, np.sort(blinded_points(sample.padded(), salt, secret, workers)))
+        their_points = receive_points(channel, sample.padded_size(theirs.size))
+        send_tokens(channel, np.sort(tokens_of_points(their_points, secret, channel, workers)))
+        try:
+            answer = channel.receive(SharedCount, SampleTooSmall)
+        except PeerError:
+            hint = id_hint(ids, {channel.peer: theirs.columns})
+            context.progress.warn(f"{channel.peer} gave no count, so ids may not match. " + hint)
+            raise
+        if isinstance(answer, SharedCount):
+            possible = 0 < answer.count <= min(len(sample.ids), theirs.size)
+            channel.require(possible, "an impossible number of shared ids")
+            return _accepted(
+                sample.overlap(answer.count, theirs.size), ids, theirs, channel, context
+            )
+    raise channel.blame("a message out of order")
 
 
-def count_passive(ids: np.ndarray, context: Context) -> int:
+def count_passive(ids: np.ndarray, context: Context) -> Overlap:
     """Return how many of the distinct `ids` the active party holds too, and tell it."""
     channel = context.peer("active")
     workers = context.workers
     theirs = channel.receive(IdCount)
-    ours = IdCount(len(ids), id_columns(ids), psi.new_salt())
+    ours = _announcement(ids, context)
     _check_lengths(ours, theirs, channel, context)
     context.budget.charge("lookups", theirs.size)
     channel.send(ours)
-    secret = psi.new_scalar()
-    own_points = np.sort(blinded_points(ids, theirs.salt + ours.salt, secret, workers))
-    their_points = receive_points(channel, theirs.size)
-    send_points(channel, own_points)
-    their_tokens = tokens_of_points(their_points, secret, channel, workers)
-    own_tokens = receive_tokens(channel, ours.size)
-    shared = len(np.intersect1d(own_tokens, their_tokens))
-    _check_count(shared, ids, theirs, channel, context)
+    salt = theirs.salt + ours.salt
+    for sample in _samples(ids, ours, theirs, salt, channel, context):
+        secret = psi.new_scalar()
+        own_points = np.sort(blinded_points(sample.padded(), salt, secret, workers))
+        their_points = receive_points(channel, sample.padded_size(theirs.size))
+        send_points(channel, own_points)
+        their_tokens = tokens_of_points(their_points, secret, channel, workers)
+        own_tokens = receive_tokens(channel, len(own_points))
+        shared = len(np.intersect1d(own_tokens, their_tokens))
+        if sample.step == 1 or shared >= max(_MIN_SHARED_IN_SAMPLE, context.limits.min_overlap):
+            break
+        channel.send(SampleTooSmall())
+    overlap = _accepted(sample.overlap(shared, theirs.size), ids, theirs, channel, context)
     channel.send(SharedCount(shared))
-    return shared
+    return overlap
+
+
+def _announcement(ids: np.ndarray, context: Context) -> IdCount:
+    # A sample is a list too, so it must not be shorter than `min_overlap` either.
+    min_sample = min(max(MIN_SAMPLE, 2 * context.limits.min_overlap), MAX_IDS)
+    return IdCount(len(ids), id_columns(ids), psi.new_salt(), min_sample)
+
+
+def _samples(
+    ids: np.ndarray, ours: IdCount, theirs: IdCount, salt: bytes, channel: Channel, context: Context
+) -> Iterator[Sample]:
+    """Yield the samples to count on, and tell the user early if the first is not enough."""
+    samples = widening_samples(ids, theirs.size, max(ours.min_sample, theirs.min_sample), salt)
+    yield next(samples)
+    if wider := next(samples, None):
+        hint = id_hint(ids, {channel.peer: theirs.columns})
+        context.progress.warn(
+            f"a sample has too few ids in common with {channel.peer} for a count, so more are "
+            "counted, which can take minutes. " + hint
+        )
+        yield wider
+        yield from samples
 
 
 def _check_lengths(ours: IdCount, theirs: IdCount, channel: Channel, context: Context) -> None:
@@ -92,12 +134,16 @@ def _check_lengths(ours: IdCount, theirs: IdCount, channel: Channel, context: Co
         )
 
 
-def _check_count(
-    shared: int, ids: np.ndarray, theirs: IdCount, channel: Channel, context: Context
-) -> None:
+def _accepted(
+    overlap: Overlap, ids: np.ndarray, theirs: IdCount, channel: Channel, context: Context
+) -> Overlap:
+    """Return `overlap`, unless it is too small to train on."""
     counts = f"this party has {len(ids):,} ids, {channel.peer} has {theirs.size:,}"
-    if not shared:
+    if not overlap.count:
         # The peer is told the same as for too few, or it could test single ids.
         hint = id_hint(ids, {channel.peer: theirs.columns})
         raise LimitError(Text("the parties share no id: {}. {}", counts, hint), "min_overlap")
-    check_overlap(shared, min(len(ids), theirs.size), counts, ids, context)
+    if overlap.interval:
+        counts = f"estimated from a sample; {counts}"
+    check_overlap(overlap.count, min(len(ids), theirs.size), counts, ids, context)
+    return overlap

@@ -11,6 +11,7 @@ so the order of the rows in a party's file does not show.
 import itertools
 from collections.abc import Callable, Iterator
 
+import msgspec
 import numpy as np
 
 from protocol.compute.workers import Workers
@@ -29,6 +30,8 @@ _TOKEN = np.dtype(f"S{psi.TOKEN_BYTES}")
 _TOKENS_A_MESSAGE = 2**15
 _IDS_A_CALL = 512
 _BLOCKS_AHEAD = 4  # enough to hide a round trip, and too few to fill the channel's queues
+
+_ListPart = type[BlindedIds] | type[IdTokens]
 
 
 class TokenList:
@@ -119,32 +122,37 @@ def tokens_of_points(
 
 
 def send_points(channel: Channel, points: np.ndarray) -> None:
-    for start in range(0, len(points), BLOCK_IDS):
-        channel.send(BlindedIds(points[start : start + BLOCK_IDS].tobytes()))
+    _send_blocks(channel, BlindedIds, points, BLOCK_IDS)
 
 
 def receive_points(channel: Channel, size: int) -> np.ndarray:
-    blocks = [np.empty(0, _POINT)]
-    for start in range(0, size, BLOCK_IDS):
-        count = min(BLOCK_IDS, size - start)
-        blocks.append(channel.array(channel.receive(BlindedIds).points, _POINT, (count,)))
-    return np.concatenate(blocks)
+    return _receive_blocks(channel, BlindedIds, _POINT, size, BLOCK_IDS)
 
 
 def send_tokens(channel: Channel, tokens: np.ndarray) -> None:
-    for start in range(0, len(tokens), _TOKENS_A_MESSAGE):
-        channel.send(IdTokens(tokens[start : start + _TOKENS_A_MESSAGE].tobytes()))
+    _send_blocks(channel, IdTokens, tokens, _TOKENS_A_MESSAGE)
 
 
 def receive_tokens(channel: Channel, size: int) -> np.ndarray:
     """Receive `size` tokens, which must be sorted."""
-    blocks = [np.empty(0, _TOKEN)]
-    for start in range(0, size, _TOKENS_A_MESSAGE):
-        count = min(_TOKENS_A_MESSAGE, size - start)
-        blocks.append(channel.array(channel.receive(IdTokens).tokens, _TOKEN, (count,)))
-    tokens = np.concatenate(blocks)
+    tokens = _receive_blocks(channel, IdTokens, _TOKEN, size, _TOKENS_A_MESSAGE)
     channel.require((tokens[:-1] < tokens[1:]).all(), "id tokens that are not in order")
     return tokens
+
+
+def _send_blocks(channel: Channel, kind: _ListPart, entries: np.ndarray, block_size: int) -> None:
+    for start in range(0, len(entries), block_size):
+        channel.send(kind(entries[start : start + block_size].tobytes()))
+
+
+def _receive_blocks(
+    channel: Channel, kind: _ListPart, dtype: np.dtype, size: int, block_size: int
+) -> np.ndarray:
+    blocks = [np.empty(0, dtype)]
+    for start in range(0, size, block_size):
+        (data,) = msgspec.structs.astuple(channel.receive(kind))
+        blocks.append(channel.array(data, dtype, (min(block_size, size - start),)))
+    return np.concatenate(blocks)
 
 
 def _id_batches(ids: np.ndarray, salt: bytes, scalar: int) -> Iterator[tuple]:

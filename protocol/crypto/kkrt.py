@@ -64,11 +64,11 @@ class Layout:
     def of(cls, asked: int, held: int) -> "Layout":
         """Return the layout for `asked` ids at the asker and `held` ids at the holder."""
         buckets = (max(asked, held) + _BUCKET_IDS - 1) // _BUCKET_IDS
-        slots = max(_capacity(asked, buckets), _MIN_ASKED_SLOTS)
+        slots = max(bucket_capacity(asked, buckets), _MIN_ASKED_SLOTS)
         bins = cuckoo.bins_needed(slots, FAILURE_BITS + math.log2(buckets))
         # Some token rests on fewer than 128 bits of delta with a chance below 2^-41.
         code_bits = 448 if held <= _MAX_IDS_FOR_448_BITS else 512
-        return cls(buckets, slots, _capacity(held, buckets), bins, code_bits)
+        return cls(buckets, slots, bucket_capacity(held, buckets), bins, code_bits)
 
     @property
     def positions(self) -> int:
@@ -135,7 +135,7 @@ def _choose(
     return _tokens(bucket * layout.bins + bins, chooser.rows(words)[bins])
 
 
-def _capacity(ids: int, buckets: int) -> int:
+def bucket_capacity(ids: int, buckets: int) -> int:
     """Return a size that any bucket exceeds with chance 2^-FAILURE_BITS (Bernstein's bound)."""
     mean = ids / buckets
     tail = math.log(buckets * 2**FAILURE_BITS)

@@ -78,17 +78,26 @@ class OverlapAccepted(Message, frozen=True):
 
 
 class IdCount(Message, frozen=True):
-    """How many ids the sender holds, of how many columns, and a random value for this check."""
+    """How many ids the sender holds, of how many columns, and a random value for this check.
+
+    It also has the smallest sample that the sender counts on, which shows a `min_overlap` over 500.
+    """
 
     size: Size
     columns: Count
     salt: Annotated[bytes, Meta(min_length=SALT_BYTES, max_length=SALT_BYTES)]
+    min_sample: Size
 
 
 class SharedCount(Message, frozen=True):
-    """How many of the receiver's ids the sender holds too, and not which."""
+    """How many of the receiver's ids, or of a sample of them, the sender holds too, and not
+    which."""
 
     count: Size
+
+
+class SampleTooSmall(Message, frozen=True):
+    """The samples of the two lists share too few ids for a count, but not whether any."""
 
 
 class NoOverlap(Message, frozen=True):

@@ -18,6 +18,7 @@ from cryptography import x509
 
 from parties.algorithm import Workload
 from parties.alignment.counting import count_active, count_passive
+from parties.alignment.samples import Overlap
 from parties.core.context import Context, Progress
 from parties.core.labels import Target
 from parties.core.table import Table, numbered
@@ -99,7 +100,7 @@ def _findings(session: Session) -> Iterator[Finding]:
         target = Target.infer(table.labelled(), job.parameters.objective)
         yield "label", target.describe()
         # With several partners this is an upper bound, since they may hold different ids.
-        rows = len(table) * min(counts.values()) // len(ids)
+        rows = len(table) * min(overlap.count for overlap in counts.values()) // len(ids)
         cost = _estimate(table, rows, target, job, context, time.monotonic() - began)
         for channel in context.channels.values():
             channel.send(Forecast(cost))
@@ -148,11 +149,16 @@ def _wait_for_tables(context: Context, coordinator: str) -> None:
         channel.send(Prepared())
 
 
-def _overlap(counts: dict[str, int], own_ids: int) -> str:
-    return "; ".join(
-        f"{count:,} ids are shared with {peer}, {count / own_ids:.1%} of this party's"
-        for peer, count in counts.items()
-    )
+def _overlap(counts: dict[str, Overlap], own_ids: int) -> str:
+    texts = []
+    for peer, overlap in counts.items():
+        count = overlap.count
+        text = f"{count:,} ids are shared with {peer}, {count / own_ids:.1%} of this party's"
+        if overlap.interval:
+            low, high = overlap.interval
+            text = f"about {text} (by a sample: {low:,} to {high:,}, with 95% confidence)"
+        texts.append(text)
+    return "; ".join(texts)
 
 
 def _size(count: float) -> str:
