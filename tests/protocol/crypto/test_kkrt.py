@@ -158,10 +158,10 @@ def test_all_chances_of_failure_sum_to_less_than_two_to_the_minus_40(asked, held
     assert max(slots, layout.held_slots) < 70_000
 
 
-@pytest.mark.parametrize("name", ["_capacity", "bins_needed"])
+@pytest.mark.parametrize("name", ["bucket_capacity", "bins_needed"])
 @pytest.mark.slow
 def test_ids_that_do_not_fit_stop_the_run_and_are_never_dropped(name, monkeypatch):
-    monkeypatch.setattr(kkrt if name == "_capacity" else kkrt.cuckoo, name, lambda *_: 50)
+    monkeypatch.setattr(kkrt if name == "bucket_capacity" else kkrt.cuckoo, name, lambda *_: 50)
     with pytest.raises(Transient, match="run this again"):
         intersect(range(300), range(300))
 
