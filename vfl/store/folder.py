@@ -171,19 +171,21 @@ class RunFolder:
         write_stored(self._training / _SUMMARY, finite(summary))
 
     def stage_copy(
-        self, source: "RunFolder", changed: tuple[msgspec.Struct, RunSummary] | None = None
+        self,
+        source: "RunFolder",
+        changed: tuple[Manifest, msgspec.Struct, RunSummary] | None = None,
     ) -> None:
         """Stage another folder's model, and take over its audit log and its counters.
 
-        `changed` holds a share and a summary to store in place of the source's.
+        `changed` holds a manifest, a share and a summary to store in place of the source's.
         """
-        manifest = source.manifest()
+        manifest = source.manifest() if changed is None else changed[0]
         has_same_run = self.has_model() and self.manifest().run == manifest.run
         if manifest.job is not None:
             manifest.job = manifest.job.copied(source.path, self.path)
         self.begin(manifest)
         if changed is not None:
-            self.stage(manifest, *changed)
+            self.stage(*changed)
         else:
             for name in (*manifest.tables, _SHARE, _SUMMARY):
                 write_private(self._training / Path(name).name, (source.path / name).read_bytes())

@@ -1,6 +1,6 @@
 """The manifest, manifest.json, which says which model a folder holds."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -10,6 +10,21 @@ from vfl.config.algorithms import find_algorithm
 from vfl.store.job_location import JobLocation
 from vfl.store.migrations import FORMAT
 from vfl.tables.schema import Schema
+
+TableUse = Literal["training", "validation", "earlier model", "calibration", "evaluation"]
+
+
+class TableRecord(msgspec.Struct, frozen=True):
+    """One table that a party read: what for, its name, how many rows it gave, and a SHA-256.
+
+    A table that is not on the party's disk has the digest of its rows as they were read.
+    """
+
+    use: TableUse
+    name: str
+    rows: int
+    digest_of: Literal["file", "folder", "rows"]
+    sha256: str
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -31,6 +46,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     settings: dict[str, Any] = {}  # the table options and limits that the owner gave
     schema: Schema | None = None
     fingerprint: str = ""  # of this party's table; never sent
+    sources: list[TableRecord] = []  # never sent; formats 1 and 2 recorded none
     tables: list[str] = []  # the CSV files beside the summary
 
     @property

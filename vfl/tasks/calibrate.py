@@ -25,11 +25,14 @@ from vfl.reports.outputs import check_output_folder
 from vfl.session.party import Party
 from vfl.session.session import Session
 from vfl.store.folder import RunFolder
+from vfl.store.manifest import TableRecord
 from vfl.store.profiles import client_folders
 from vfl.store.runs import refuse_existing
+from vfl.store.stamps import require_unchanged
 from vfl.tables.outcomes import OutcomeColumns, Outcomes
 from vfl.tables.rows import LoadedTable
 from vfl.tasks.predict import answer_active_party
+from vfl.tasks.provenance import record_new_rows
 from vfl.tasks.reading import asked_outcomes, read_for_scoring
 from vfl.tasks.requests import CalibrateRequest, Figures, PredictRequest
 from vfl.tasks.scoring import load_share, run_scoring
@@ -46,6 +49,7 @@ class _Calibrated:
     target: Target
     facts: Figures
     rows: RowDigests | None
+    sources: tuple[TableRecord, ...] = ()  # the tables that the calibration rests on
 
 
 def calibrate(party: Party, request: CalibrateRequest) -> Figures:
@@ -62,14 +66,18 @@ def calibrate(party: Party, request: CalibrateRequest) -> Figures:
     client_outs = [_new_folder(client, request) for client in clients]
     asked = _outcomes_to_read(settings, folder, model.share.target, request)
     with Session(party, PredictRequest.task, model) as session:
-        loaded = read_for_scoring(party, model.schema, asked)
+        with require_unchanged(settings.data):
+            loaded = read_for_scoring(party, model.schema, asked)
+            source = record_new_rows("calibration", settings.data, loaded)
         outcomes = cast(Outcomes, loaded.outcomes)
         outcomes.encoded(model.share.target)  # refuses an unknown class before anything is scored
         used = _used_rows(folder, loaded, settings, request)
         observe = partial(observe_table, model.algorithm, model.share, loaded.table)
         scores = run_scoring(session, loaded.table, observe)
     calibrated = _calibrated(folder, scores, loaded, used, settings, request, party.progress)
-    _store(folder, out, calibrated)
+    earlier = [] if _method(request) else model.manifest.sources  # a method replaces those
+    sources = (*(table for table in earlier if table.use == "calibration"), source)
+    _store(folder, out, replace(calibrated, sources=sources))
     for client, client_out in zip(clients, client_outs, strict=True):
         _store(client, client_out, replace(calibrated, rows=None))  # the rows are not the client's
     if "points" in scores.columns:
@@ -225,7 +233,10 @@ def _store(source: RunFolder, out: RunFolder, calibrated: _Calibrated | None = N
             name: fact for name, fact in summary.facts.items() if not name.endswith(" calibration")
         }
         summary = amend(summary, facts=kept | calibrated.facts, calibration_rows=calibrated.rows)
-        changed = amend(source.share(), target=calibrated.target), summary
+        manifest = source.manifest()
+        trained_on = [table for table in manifest.sources if table.use != "calibration"]
+        manifest.sources = [*trained_on, *calibrated.sources]
+        changed = manifest, amend(source.share(), target=calibrated.target), summary
     with out.locked():
         out.stage_copy(source, changed)
         out.commit()

@@ -41,6 +41,7 @@ from vfl.store.job_location import JobLocation
 from vfl.store.loading import StoredModel, load_model
 from vfl.store.manifest import Manifest
 from vfl.store.runs import refuse_existing
+from vfl.store.stamps import require_unchanged
 from vfl.store.summary import RunSummary
 from vfl.tables.schema import SERVER_SCHEMA, Schema
 from vfl.tasks.committing import follow_commit, lead_commit
@@ -48,6 +49,7 @@ from vfl.tasks.costs import Stopwatch
 from vfl.tasks.customers import record_customers
 from vfl.tasks.fingerprint import fingerprint
 from vfl.tasks.inheriting import with_protection_of
+from vfl.tasks.provenance import record_training
 from vfl.tasks.reading import read_for_training
 from vfl.tasks.requests import TrainRequest
 from vfl.tasks.resuming import as_begun, guesses_labels
@@ -96,8 +98,11 @@ def _train_in_session(
     terms = {RESUME: resume, EARLIER_RUN: earlier_run}
     session = Session(party, request.task, terms=terms, stored=stored, runs=(run, earlier_run))
     with session:
-        with stopwatch.phase("reading"):
+        settings = party.settings
+        with stopwatch.phase("reading"), require_unchanged(settings.data, settings.validation):
             table, schema, absent = _read(party, resume, earlier)
+            rows_digest = fingerprint(table)
+            sources = record_training(settings, table, rows_digest, earlier)
         algorithm = party.job.algorithm.customised(party.model_object, party.settings.local_steps)
         manifest = Manifest(
             name=party.name,
@@ -112,7 +117,8 @@ def _train_in_session(
             search=_stored_search(party.job),
             settings=party.settings.lasting(stored, party.role, absent),
             schema=schema,
-            fingerprint=fingerprint(table),
+            fingerprint=rows_digest,
+            sources=sources,
         )
 
         def attempt(context: Context) -> None:

@@ -117,7 +117,17 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for name in ("clipped", "counted", "figure", "listed", "percent", "score", "seconds", "size"):
+    for name in (
+        "clipped",
+        "counted",
+        "figure",
+        "listed",
+        "percent",
+        "score",
+        "seconds",
+        "setting",
+        "size",
+    ):
         templates.filters[name] = getattr(wording, name)
     templates.globals |= {"METRICS": wording.METRICS, "PROTECTIONS": PROTECTIONS}
     return templates

@@ -58,6 +58,15 @@ def clipped(text: str, max_length: int) -> str:
     return text if len(text) <= max_length else text[: max_length - 1] + "…"
 
 
+def setting(value: object) -> str:
+    """Format a parameter or a setting in full, since a reader may want to repeat it."""
+    if isinstance(value, dict):
+        return "; ".join(f"{name}={setting(item)}" for name, item in value.items())
+    if isinstance(value, list | tuple):
+        return ", ".join(map(setting, value))
+    return figure(value) if isinstance(value, bool) else str(value)
+
+
 def size(count: int) -> str:
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if count >= scale:
