@@ -235,6 +235,8 @@ class Model(Fitted):
         passive: Any = None,
         job: PathLike | None = None,
         by: str | None = None,
+        groups: str | None = None,
+        cutoff: float | None = None,
         against: "Model | PathLike | None" = None,
         max_drift: float | None = None,
         out: PathLike | None = None,
@@ -243,9 +245,14 @@ class Model(Fitted):
     ) -> Evaluation:
         """Measure how far new rows have moved from training and, with labels, the scores' quality.
 
+        `by` names a column of periods, and `groups` one whose groups are compared for fairness.
+        `cutoff` approves the rows whose probability is at most that or, on a scorecard, those with
+        at least that many points. The tables `groups`, `disparities` and `swaps` hold the results.
+
         `against` is another model to compare with. With `out`, a report is written there.
         """
         fields: dict[str, Any] = {"by": by, "against": _run_of(against), "out": out}
+        fields |= {"groups": groups, "cutoff": cutoff}
         if max_drift is not None:
             fields["max_drift"] = max_drift
         request = build(EvaluateRequest, fields)

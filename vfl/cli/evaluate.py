@@ -26,6 +26,13 @@ def evaluate(
     weight: Weight = None,
     keep_training_rows: KeepTrainingRows = None,
     by: Annotated[str | None, option("COLUMN", "Periods. Dates go by month.")] = None,
+    groups: Annotated[
+        str | None, option("COLUMN", "Groups whose approvals, errors and calibration to compare.")
+    ] = None,
+    cutoff: Annotated[
+        str | None,
+        option("X", "Approve a probability up to X or, on a scorecard, X points or more."),
+    ] = None,
     against: Annotated[str | None, option("RUN", "Another model, to compare with.")] = None,
     max_drift: Annotated[
         str | None, option("X", "Stability index past which the exit status is 3. [0.25]")
@@ -36,16 +43,18 @@ def evaluate(
 
     \b
       vfl evaluate run --active bank_new.csv --passive telco_new.csv --by month --out review
-      vfl evaluate run --data bank_new.csv
+      vfl evaluate run --data bank_new.csv --groups age_band --cutoff 0.2
 
     It measures how far the score, partners' answers and each column have moved from training and,
     where rows have labels, how good the scores are. Rows that trained or calibrated the model are
-    left out. It writes report.html and summary.json; a partner's lie in a folder of its name. The
-    exit status is 3 if anything has moved too far.
+    left out. With a cutoff it gives approval and error rates, and shows whom the partners' data
+    swaps in and out. It writes report.html, summary.json and any groups.csv; a partner's lie in a
+    folder of its name. The exit status is 3 if anything has moved too far.
     """
-    request = build(
-        EvaluateRequest, without_none(out=out, by=by, against=against, max_drift=max_drift)
+    fields = without_none(
+        out=out, by=by, groups=groups, cutoff=cutoff, against=against, max_drift=max_drift
     )
+    request = build(EvaluateRequest, fields)
     labels = {"label": label, "weight": weight, "keep_training_rows": keep_training_rows}
     with options.runner(**labels) as runner:
         evaluation = runner.run(request)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _DRIFT_STATUS = 3  # the exit status of `vfl evaluate`
 _MAX_COLUMNS = 30
+_NOTE_WIDTH = 100
 
 
 def print_facts(facts: Mapping[str, int | float | str]) -> None:
@@ -31,6 +32,8 @@ def print_facts(facts: Mapping[str, int | float | str]) -> None:
 def print_evaluation(evaluation: "Evaluation") -> None:
     """Print an evaluation's figures, and exit with status 3 if anything has moved too far."""
     print_facts(evaluation.facts)
+    if "groups" in evaluation.tables:
+        _print_groups(evaluation)
     for text in evaluation.moved:
         show(f"moved past {evaluation.max_drift:g}: {text}")
     show(f"wrote {evaluation.report}, and summary.json beside it")
@@ -92,6 +95,16 @@ def print_written(path: Path, predictions: "Predictions") -> None:
     show(line)
     if predictions.has_codes:
         show(f"wrote partners' reason codes to {codes_path(path)}")
+
+
+def _print_groups(evaluation: "Evaluation") -> None:
+    from vfl.reports.evaluation.layout import printed_tables  # which is slow to import
+
+    for table in printed_tables(evaluation):
+        show("", f"{table.title}, with 95% intervals:")
+        _print_table([table.header, *table.lines])
+        show(*textwrap.wrap(table.note, _NOTE_WIDTH))
+    show("")
 
 
 def _print_table(lines: list[list[str]]) -> None:

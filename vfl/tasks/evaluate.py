@@ -11,12 +11,15 @@ import numpy as np
 
 from parties.core.context import Context
 from parties.core.labels import Target, class_key
+from parties.core.table import Table
 from parties.evaluation.partner_drift import receive_drift, send_drift
 from parties.inference.scorer import Observed, answer_requests, observe_table
+from parties.linear.model import ActiveShare as LinearShare
 from protocol.errors import InputError
 from protocol.messages.evaluation import EvaluationPlan, ShownColumn
 from protocol.text import Option
 from vfl.config.settings import Settings
+from vfl.reports.evaluation.cutoff import Cutoff
 from vfl.reports.evaluation.evaluator import Evaluator
 from vfl.reports.evaluation.quality import final_outputs
 from vfl.reports.evaluation.result import Evaluation
@@ -24,10 +27,13 @@ from vfl.session.party import Party
 from vfl.session.session import Session
 from vfl.store.folder import RunFolder
 from vfl.store.loading import StoredModel
+from vfl.store.manifest import TableRecord
 from vfl.store.profiles import find_profile
 from vfl.store.runs import leading_folder
+from vfl.store.stamps import require_unchanged
 from vfl.tables.outcomes import OutcomeColumns, Outcomes
 from vfl.tables.rows import LoadedTable
+from vfl.tasks.provenance import record_new_rows
 from vfl.tasks.reading import asked_outcomes, read_for_scoring
 from vfl.tasks.requests import EvaluateRequest
 from vfl.tasks.scoring import load_share, run_scoring
@@ -52,6 +58,7 @@ def evaluate(party: Party, request: EvaluateRequest) -> Evaluation:
         max_drift=request.max_drift,
         out=request.out,
         staging=request.staging,
+        with_groups=request.groups is not None and party.role != "passive",
     )
     with Session(party, request.task, model) as session:
         if party.role == "passive":
@@ -74,8 +81,11 @@ def _score(
         against = _load_challenger(request.against, target, session.peers)
     needs_labels = against is not None
     asked = asked_outcomes(party.settings, model.manifest, target, request.by, needs_labels)
-    loaded = read_for_scoring(party, model.schema, asked, allow_changes=True)
-    evaluator.set_table(loaded, target)
+    cutoff = _cutoff(request.cutoff, model)
+    is_weighted = cutoff is not None or request.groups is not None
+    asked = replace(asked, groups=request.groups, weighs_unlabelled=is_weighted)
+    loaded, source = _read(party, model, asked)
+    evaluator.set_table(loaded, source, target)
     evaluated = _Candidate(model, loaded)
     challenger = None if against is None else _read_for_challenger(party, against, evaluated)
     used = _used_rows(evaluated, challenger, party.settings)
@@ -95,6 +105,29 @@ def _score(
     scores, challenger_outputs, partner_drift = run_scoring(session, loaded.table, attempt)
     kept, facts = used.leave_out(scores.scored, party.settings.keep_training_rows, party.progress)
     evaluator.add_scores(scores, challenger_outputs, partner_drift, kept, facts)
+    if cutoff is not None:
+        evaluator.add_decisions(cutoff, _baseline_margins(model, loaded.table.take(kept)))
+
+
+def _read(
+    party: Party, model: StoredModel, asked: OutcomeColumns
+) -> tuple[LoadedTable, TableRecord]:
+    with require_unchanged(party.settings.data):
+        loaded = read_for_scoring(party, model.schema, asked, allow_changes=True)
+        return loaded, record_new_rows("evaluation", party.settings.data, loaded)
+
+
+def _cutoff(value: float | None, model: StoredModel) -> Cutoff | None:
+    if value is None:
+        return None
+    share = model.share
+    return Cutoff.of(value, share.target, share.points if isinstance(share, LinearShare) else None)
+
+
+def _baseline_margins(model: StoredModel, table: Table) -> np.ndarray | None:
+    """Return the margins of the model without partners, if training kept one."""
+    margins = model.algorithm.score_baseline(model.share, table)
+    return None if margins is None else table.with_offsets(margins)
 
 
 def _load_challenger(run: str, target: Target, partners: list[str]) -> StoredModel:
@@ -172,10 +205,8 @@ def _answer(
     session: Session, model: StoredModel, evaluator: Evaluator, request: EvaluateRequest
 ) -> None:
     party = session.party
-    loaded = read_for_scoring(
-        party, model.schema, OutcomeColumns(by=request.by), allow_changes=True
-    )
-    evaluator.set_table(loaded)
+    loaded, source = _read(party, model, OutcomeColumns(by=request.by))
+    evaluator.set_table(loaded, source)
 
     def attempt(context: Context) -> np.ndarray:
         against = context.peer("active").receive(EvaluationPlan).against

@@ -84,6 +84,8 @@ class EvaluateRequest(Request[Evaluation], frozen=True, kw_only=True):
 
     out: str | None = None  # without it, nothing is written
     by: str | None = None  # the column of periods
+    groups: str | None = None  # the column of groups, such as age bands
+    cutoff: float | None = None  # the highest probability, or the fewest points, to approve
     against: str | None = None  # the run folder of a challenger model
     max_drift: Annotated[float, Meta(ge=0)] = LARGE_PSI
     staging: str | None = None  # a folder to write in instead, from which the launcher fills `out`

@@ -13,8 +13,8 @@ from parties.evaluation.profile import Profile
 from parties.evaluation.stability import Distribution, Shift
 from parties.inference.scorer import Observed
 from protocol.messages.evaluation import ShownColumn
-from vfl.reports.evaluation.periods import Periods
 from vfl.reports.evaluation.result import Evaluation, Row
+from vfl.reports.evaluation.segments import Segments
 
 Kind = Literal["score", "answers", "column"]
 
@@ -60,7 +60,7 @@ def score_monitors(
 
 
 def add_drift(
-    evaluation: Evaluation, monitors: list[Monitor], compared: np.ndarray, periods: Periods
+    evaluation: Evaluation, monitors: list[Monitor], compared: np.ndarray, periods: Segments
 ) -> None:
     """Add each monitor's stability index, overall and by period, and note what has moved.
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import cast
 
+import msgspec
 import numpy as np
 
 from parties.core.context import Progress
@@ -12,22 +13,30 @@ from parties.evaluation.profile import Profile
 from parties.inference.scorer import Observed
 from protocol.messages.evaluation import ShownColumn
 from vfl.reports.evaluation import drift, quality
+from vfl.reports.evaluation.cutoff import Cutoff
 from vfl.reports.evaluation.files import REPORT, check_folder, evaluation_folder, write_evaluation
+from vfl.reports.evaluation.groups import add_groups
 from vfl.reports.evaluation.page import render_evaluation
-from vfl.reports.evaluation.periods import periods_of
 from vfl.reports.evaluation.result import Evaluation
+from vfl.reports.evaluation.segments import Segments, groups_of, periods_of
+from vfl.reports.evaluation.swaps import add_swaps
 from vfl.store.auditlog import now
-from vfl.store.manifest import Manifest
+from vfl.store.manifest import Manifest, TableRecord
 from vfl.tables.outcomes import Outcomes
 from vfl.tables.rows import LoadedTable
+
+_NO_BASELINE = (
+    "unknown, because the release that trained this run kept no model without the partners. "
+    "Train again with the same tables and settings"
+)
 
 
 class Evaluator:
     """A builder of one party's evaluation of a model on new rows.
 
-    Call `set_table` before scoring. After scoring, call `add_scores` or, at a passive party,
-    `add_column_drift`. Call `finish` last. It writes the report for the folder `out`, if any, but
-    into `staging` if that is given.
+    Call `set_table` before scoring. After scoring, call `add_scores` and, with a cutoff,
+    `add_decisions`. A passive party calls `add_column_drift` instead. Call `finish` last. It writes
+    the report for the folder `out`, if any, but into `staging` if that is given.
     """
 
     def __init__(
@@ -39,26 +48,38 @@ class Evaluator:
         max_drift: float,
         out: str | None,
         staging: str | None,
+        with_groups: bool,
     ) -> None:
         self.profile = profile or Profile()
         self._manifest = manifest
         self._progress = progress
         self._evaluation = Evaluation(
-            party=manifest.name, run=manifest.run, evaluated=now(), max_drift=max_drift
+            party=manifest.name,
+            run=manifest.run,
+            evaluated=now(),
+            max_drift=max_drift,
+            parameters=manifest.parameters,
+            settings=manifest.settings,
         )
         self._backtest: quality.Backtest | None = None
+        self._groups: Segments = {}
+        self._approved: np.ndarray | None = None
         self._folder = None
         if out is not None:
             folder = evaluation_folder(Path(out), manifest.name, manifest.role)
-            check_folder(folder)
+            check_folder(folder, with_groups)
             self._evaluation.report = str(folder / REPORT)
             self._folder = evaluation_folder(Path(staging or out), manifest.name, manifest.role)
 
-    def set_table(self, loaded: LoadedTable, target: Target | None = None) -> None:
-        """Take the rows to evaluate, and check their periods and labels."""
+    def set_table(
+        self, loaded: LoadedTable, source: TableRecord, target: Target | None = None
+    ) -> None:
+        """Take the rows to evaluate, and check their periods, groups and labels."""
+        self._evaluation.tables["sources"] = msgspec.to_builtins([*self._manifest.sources, source])
         self._table = loaded.table
         self._outcomes = cast(Outcomes, loaded.outcomes)
         self._periods = periods_of(self._outcomes.by)
+        self._groups = groups_of(self._outcomes.groups)
         if target is not None:
             self._target = target
             self._y = self._outcomes.encoded(target)
@@ -94,6 +115,9 @@ class Evaluator:
         by = self._outcomes.by
         periods = periods_of(None if by is None else by.take(kept))
         self._periods = periods
+        self._observed = observed
+        if self._outcomes.groups is not None:
+            self._groups = groups_of(self._outcomes.groups.take(kept))
         self._backtest = quality.Backtest(
             target,
             self._y[kept],
@@ -117,6 +141,29 @@ class Evaluator:
         for partner, columns in partner_drift.items():
             drift.add_partner_drift(evaluation, partner, columns)
 
+    def add_decisions(self, cutoff: Cutoff, baseline: np.ndarray | None) -> None:
+        """Approve the kept rows by the cutoff. `baseline` holds their margins without partners."""
+        evaluation = self._evaluation
+        observed = self._observed
+        approved = cutoff.approves(observed.margins)
+        self._approved = approved
+        evaluation.facts["approved"] = cutoff.describe()
+        decisions = np.unique(approved[observed.scored])
+        if len(decisions) == 1:
+            self._progress.warn(f"the cutoff approves {'every' if decisions[0] else 'no'} row")
+        if baseline is not None:
+            add_swaps(
+                evaluation,
+                cast(quality.Backtest, self._backtest),
+                self._groups,
+                matched=observed.matched,
+                approved=approved,
+                approved_alone=cutoff.approves(baseline),
+                baseline_margins=baseline[:, 0],
+            )
+        elif not self._manifest.horizontal:
+            evaluation.facts["swaps"] = _NO_BASELINE
+
     def add_column_drift(self, scored: np.ndarray) -> None:
         """Measure drift on the rows that the active party asked about, at positions `scored`."""
         by = self._outcomes.by
@@ -134,6 +181,8 @@ class Evaluator:
         """
         if self._backtest is not None:
             quality.add_quality(self._evaluation, self._backtest, self._periods)
+            if self._groups or self._approved is not None:
+                add_groups(self._evaluation, self._backtest, self._groups, self._approved)
         if self._folder is not None:
             page = render_evaluation(self._evaluation, self._manifest, self._backtest)
             write_evaluation(self._evaluation, page, self._folder)

@@ -9,6 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from vfl.reports.evaluation.drift import subject
+from vfl.reports.evaluation.group_plots import group_plots
+from vfl.reports.evaluation.layout import printed_tables
 from vfl.reports.evaluation.quality import Backtest
 from vfl.reports.evaluation.result import Evaluation, Row
 from vfl.reports.report.canvas import BLUE, GREY, ORANGE, Plot, plot
@@ -25,6 +27,8 @@ def render_evaluation(
     evaluation: Evaluation, manifest: Manifest, backtest: Backtest | None
 ) -> bytes:
     contents = {"evaluation": evaluation, "run": manifest, "subject": subject}
+    contents["printed_tables"] = printed_tables(evaluation)
+    contents["group_plots"] = group_plots(evaluation)
     return render_page(
         "evaluation.html",
         contents | _drift_contents(evaluation) | _quality_contents(evaluation, backtest),

@@ -8,8 +8,8 @@ import numpy as np
 from parties.core.labels import Target
 from parties.evaluation.metrics import evaluate
 from parties.inference.scorer import Observed
-from vfl.reports.evaluation.periods import Periods
 from vfl.reports.evaluation.result import Evaluation, Row, defined
+from vfl.reports.evaluation.segments import Segments
 from vfl.reports.report.comparison import HeldOut, compare, intervals
 
 _BANDS = 10
@@ -25,6 +25,10 @@ class Backtest:
     weights: np.ndarray
     outputs: np.ndarray
     challenger: np.ndarray | None = None
+
+    def scored(self, rows: np.ndarray) -> np.ndarray:
+        """Return those of the positions `rows` that have a score and a weight above 0."""
+        return rows[~np.isnan(self.outputs[rows, 0]) & (self.weights[rows] > 0)]
 
     def labelled(self, rows: np.ndarray | slice = slice(None), paired: bool = False) -> HeldOut:
         """Return those of `rows` that have a label and a score, from both models if `paired`."""
@@ -47,7 +51,7 @@ def final_outputs(observed: Observed, target: Target) -> np.ndarray:
 
 
 def add_overview(
-    evaluation: Evaluation, observed: Observed, backtest: Backtest, periods: Periods
+    evaluation: Evaluation, observed: Observed, backtest: Backtest, periods: Segments
 ) -> None:
     """Add the main figures: as facts for all rows, and as a table with a row for each period."""
     matched = observed.matched
@@ -80,7 +84,7 @@ def add_overview(
 
 
 def add_models(
-    evaluation: Evaluation, observed: Observed, backtest: Backtest, periods: Periods
+    evaluation: Evaluation, observed: Observed, backtest: Backtest, periods: Segments
 ) -> None:
     """If a local model scored the unmatched rows, add each model's figures on its own rows."""
     scored_by = {"federated": observed.matched, "local": observed.scored & ~observed.matched}
@@ -100,7 +104,7 @@ def add_models(
                 evaluation.facts |= {f"{model} {name}": value for name, value in metrics.items()}
 
 
-def add_quality(evaluation: Evaluation, backtest: Backtest, periods: Periods) -> None:
+def add_quality(evaluation: Evaluation, backtest: Backtest, periods: Segments) -> None:
     """Add the tables of metrics, comparison and gains. A period of None stands for all rows."""
     all_labelled = backtest.labelled()
     if not len(all_labelled.y):

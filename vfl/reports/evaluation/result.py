@@ -26,6 +26,8 @@ class Evaluation(msgspec.Struct, kw_only=True):
     moved: list[str] = []
     facts: dict[str, int | float | str] = {}
     tables: dict[str, list[Row]] = {}
+    parameters: dict[str, Any] = {}  # of the job that trained the model
+    settings: dict[str, Any] = {}  # this party's own, at that training
 
     def table(self, name: str) -> "pd.DataFrame":
         """Return one of `tables` as a DataFrame, which is empty if there is no such table."""
