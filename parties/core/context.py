@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from parties.core.budget import Budget
+from parties.core.hooks import NO_HOOKS, Hooks
 from parties.core.limits import Limits
 from protocol.compute.workers import Workers
 from protocol.text import Text
@@ -107,6 +108,7 @@ class Context:
     # Gives 32 secret bytes. They are fresh, but a search gives all its fits the same for one topic.
     secret_for: Callable[[bytes], bytes] = lambda topic: secrets.token_bytes(32)
     guesses_labels: bool = False  # `Labels.guessed`, for a server, which has no table
+    hooks: Hooks = NO_HOOKS  # the active party's Python functions, for training
 
     @property
     def role(self) -> Role:

@@ -14,7 +14,7 @@ from protocol.errors import InputError
 from protocol.text import Option
 
 MAX_CLASSES = 256
-LOG_LINKED = ("poisson", "gamma", "tweedie")  # the objectives that predict exp(margin)
+LOG_LINKED = ("poisson", "gamma", "tweedie")  # the objectives whose mean is exp(margin)
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _MAX_EXPONENT = 700.0  # exp() of this still fits a float64
@@ -60,6 +60,11 @@ class Target(msgspec.Struct, frozen=True):
             values = target.encode(labels)
             if objective in ("poisson", "tweedie") and not values.any():
                 raise InputError(f"label {labels.name!r} is 0 in every row: nothing to learn")
+            if objective == "cox" and not (values > 0).any():
+                raise InputError(
+                    f"label {labels.name!r} has no event: a time above 0 is an event, and a "
+                    "negative one is censored"
+                )
             return target
         classes = sorted_classes(labels.text)
         _check_class_count(labels.name, classes, objective)
@@ -125,7 +130,7 @@ class Target(msgspec.Struct, frozen=True):
             odds = np.exp(margins - margins.max(axis=1, keepdims=True))
             # A running sum adds in one order whatever the shape, so one row scores as in a batch.
             return odds / odds.cumsum(axis=1)[:, -1:]
-        if self.objective in LOG_LINKED:
+        if self.objective in (*LOG_LINKED, "cox"):  # Cox's output is a hazard ratio
             return np.exp(np.minimum(margins, _MAX_EXPONENT))
         return margins
 

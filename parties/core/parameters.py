@@ -14,7 +14,15 @@ from protocol.errors import InputError
 from protocol.text import Option
 
 Objective = Literal[
-    "binary", "multiclass", "regression", "pseudo-huber", "poisson", "gamma", "tweedie"
+    "binary",
+    "multiclass",
+    "regression",
+    "pseudo-huber",
+    "poisson",
+    "gamma",
+    "tweedie",
+    "cox",
+    "custom",
 ]
 
 
@@ -22,7 +30,11 @@ class Parameters(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     """The base class of every algorithm's parameters."""
 
     objective: Annotated[
-        Objective | None, Meta(description="What to predict. Default: inferred from the label.")
+        Objective | None,
+        Meta(
+            description="What to predict. Default: inferred from the label. For cox, a negative "
+            "time is censored. custom stands for a Python function."
+        ),
     ] = None
     validation_fraction: Annotated[
         float, Meta(ge=0, lt=1, description="Fraction of the rows to hold out for validation.")

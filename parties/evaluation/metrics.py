@@ -9,8 +9,9 @@ import math
 import numpy as np
 
 from parties.core.labels import LOG_LINKED, Target
+from parties.evaluation.survival import concordance, cox_nloglik
 
-HIGHER_IS_BETTER = frozenset({"auc", "aucpr", "gini", "ks", "accuracy", "f1"})
+HIGHER_IS_BETTER = frozenset({"auc", "aucpr", "gini", "ks", "accuracy", "f1", "concordance"})
 
 Weights = np.ndarray | None
 
@@ -29,7 +30,8 @@ def evaluate(
     if not len(y):
         return {}
     values: dict[str, float] = {}
-    if target.objective == "binary":
+    has_amounts = not target.classes and target.objective != "cox"
+    if target.objective == "binary" or _ranks_two_classes(target, y, also):
         curve = roc_curve(y, outputs, weights)  # one sort serves all of these
         values["auc"] = _area(*curve)
         values["ks"] = _max_separation(*curve)
@@ -37,9 +39,10 @@ def evaluate(
         values["gini"] = 2 * values["auc"] - 1
     if target.objective in LOG_LINKED or also == "deviance":
         values["deviance"] = deviance(target, y, outputs, weights)
-    if target.objective in LOG_LINKED or (also == "gini" and not target.classes):
+    if target.objective in LOG_LINKED or (also == "gini" and has_amounts):
         values["gini"] = gini(y, outputs, weights)
-    for metric in (logloss, accuracy, f1) if target.classes else (rmse, mae):
+    others = [rmse, mae] if has_amounts else [concordance, cox_nloglik]
+    for metric in [logloss, accuracy, f1] if target.classes else others:
         values[metric.__name__] = metric(y, outputs, weights)
     return {name: value for name, value in values.items() if math.isfinite(value)}
 
@@ -161,6 +164,12 @@ def rmse(y: np.ndarray, outputs: np.ndarray, weights: Weights = None) -> float:
 
 def mae(y: np.ndarray, outputs: np.ndarray, weights: Weights = None) -> float:
     return _mean(np.abs(np.ravel(outputs) - y), weights)
+
+
+def _ranks_two_classes(target: Target, y: np.ndarray, metric: str | None) -> bool:
+    """Whether `metric` asks how the margins of a custom objective rank labels of 0 and 1."""
+    is_asked = target.objective == "custom" and metric in ("auc", "aucpr", "ks")
+    return is_asked and bool(np.isin(y, (0, 1)).all())
 
 
 def _cumulative_shares(rank: np.ndarray, amounts: np.ndarray) -> np.ndarray:

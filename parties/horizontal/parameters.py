@@ -218,6 +218,12 @@ class HorizontalBoostParameters(BoostParameters, frozen=True, kw_only=True):
     classes: Classes = ()
     min_category_count: MinCategoryCount = 5
 
+    def __post_init__(self) -> None:
+        if self.objective == "cox":
+            raise InputError("cox compares each row with all others, so it is not for clients")
+        if "custom" in (self.objective, self.eval_metric):
+            raise InputError("a Python function as objective or metric is not for clients")
+
 
 class HorizontalCartParameters(CartParameters, frozen=True, kw_only=True):
     """The parameters of a single CART tree in a job with clients."""

@@ -20,13 +20,14 @@ from parties.algorithm import Trained
 from parties.alignment.training import align_active
 from parties.core.context import Context, Progress
 from parties.core.holdout import fold_numbers, held_out_rows
+from parties.core.hooks import Hooks
 from parties.core.labels import Target
 from parties.core.resume import lead_resume
 from parties.core.table import Table
 from parties.histograms import routing
 from parties.histograms.scheme import ActiveSide, Growth
 from parties.secureboost import history
-from parties.secureboost.checks import FOLDS_CONFLICT, check_job
+from parties.secureboost.checks import FOLDS_CONFLICT, check_hooks, check_job
 from parties.secureboost.fitting import Fit, Fitter
 from parties.secureboost.leak import ADVICE
 from parties.secureboost.parameters import VerticalParameters
@@ -36,6 +37,7 @@ from parties.secureboost.summary import Fold, profile_of, summarise, validate
 from parties.trees import walk
 from parties.trees.forest import Forest
 from parties.trees.own_columns import with_features
+from parties.trees.parameters import BoostParameters
 from protocol.errors import InputError
 from protocol.messages.secureboost import KeptSplits, RoundDone, RoundSaved
 
@@ -58,6 +60,7 @@ def train(
     check_job(table, parameters, context)
     if earlier:
         earlier = _extendable(earlier, parameters, context.progress)
+    check_hooks(parameters, context.hooks.plan, earlier.target if earlier else None)
     resuming = bool(context.checkpoints.steps())
     table = history.without_used_rows(table, earlier, context.progress, resuming)
     whole, features = with_features(table, earlier.features if earlier else [])
@@ -67,21 +70,27 @@ def train(
     seed = parameters.seed
     training = ~history.validation_rows(table, fraction, seed, earlier, context.progress, resuming)
     target = earlier.target if earlier else _target(whole, table, training, parameters)
+    if isinstance(parameters, BoostParameters):
+        target = target.with_tweedie_power(parameters.tweedie_variance_power)
     context.progress.note(target.describe())
     step = lead_resume(context)
     state = context.checkpoints.load(step, State) if step else State()
+    local_hooks = context.hooks.without_callbacks()
 
-    with closing(_Trainer(state, table, target, parameters, context)) as trainer:
+    with closing(_Trainer(state, table, rows, target, parameters, context)) as trainer:
         while len(state.folds) < parameters.folds:
             folds = fold_numbers(table, parameters.folds, parameters.seed)
             fitter, fit = trainer.fit(folds != len(state.folds), parameters)
-            _, fold_baseline = _baseline(table, target, fitter, parameters)
+            _, fold_baseline = _baseline(table, target, fitter, parameters, local_hooks)
             state.folds.append(validate(fitter, fit, fold_baseline))
             state.fit = None
         parameters = _after_folds(parameters, state.folds)
         fitter, fit = trainer.fit(training, parameters, earlier)
     for channel in context.peers("passive"):
         channel.send(KeptSplits(fit.forest.renumber(channel.peer)))
+    fitter.warn_of_level(fit)
+    if fit.has_callbacks:  # they follow the joint model alone, so local ones copy its length
+        parameters = parameters.with_rounds(fit.kept_rounds)
 
     with context.progress.phase("local models"):
         keeps_baseline = target.objective == "binary"  # for the swap sets of an evaluation
@@ -89,13 +98,13 @@ def train(
         baseline = baseline_outputs = None
         if keeps_baseline or is_compared:
             baseline, baseline_outputs = _baseline(
-                table, target, fitter, _with_earlier_rounds(parameters, earlier)
+                table, target, fitter, _with_earlier_rounds(parameters, earlier), local_hooks
             )
         if not training.all():
             state.folds.append(validate(fitter, fit, baseline_outputs if is_compared else None))
         local = earlier.local if earlier else None
         if parameters.unmatched == "local":
-            local = _local_model(whole, target, parameters, local)
+            local = _local_model(whole, target, parameters, local, local_hooks)
     share = ActiveShare(
         target, features, _without_unused_rules(fit.forest), local, _hides(parameters, earlier)
     )
@@ -120,12 +129,14 @@ class _Trainer:
         self,
         state: State,
         table: Table,
+        positions: np.ndarray,
         target: Target,
         parameters: VerticalParameters,
         context: Context,
     ) -> None:
         self._state = state
         self._table = table
+        self._positions = positions  # of the shared rows in this party's whole table
         self._target = target
         self._context = context
         self._channels = context.peers("passive")
@@ -143,7 +154,15 @@ class _Trainer:
         state = self._state
         context = self._context
         progress = self._context.progress
-        fitter = Fitter(self._table, self._target, training, parameters, progress)
+        fitter = Fitter(
+            self._table,
+            self._target,
+            training,
+            parameters,
+            progress,
+            context.hooks,
+            self._positions,
+        )
         if state.fit is None and earlier:
             state.fit = self._start_from(earlier, fitter, _hides(parameters, earlier))
         state.fit = state.fit or fitter.start()
@@ -245,20 +264,24 @@ def _fit_locally(fitter: Fitter, fit: Fit) -> Fit:
 
 
 def _baseline(
-    table: Table, target: Target, joint: Fitter, parameters: VerticalParameters
+    table: Table, target: Target, joint: Fitter, parameters: VerticalParameters, hooks: Hooks
 ) -> tuple[Forest, np.ndarray]:
     """Repeat the training without the partners, and return its model and every row's outputs."""
-    fitter = Fitter(table, target, joint.training, parameters, Progress())
+    fitter = Fitter(table, target, joint.training, parameters, Progress(), hooks, joint.positions)
     fit = _fit_locally(fitter, fitter.start())
     return _without_unused_rules(fit.forest), fitter.outputs(fit)
 
 
 def _local_model(
-    whole: Table, target: Target, parameters: VerticalParameters, earlier: Forest | None
+    whole: Table,
+    target: Target,
+    parameters: VerticalParameters,
+    earlier: Forest | None,
+    hooks: Hooks,
 ) -> Forest:
     """Fit a model on this party's own columns and all its rows, matched or not."""
     training = ~held_out_rows(whole, parameters.validation_fraction, parameters.seed)
-    fitter = Fitter(whole, target, training, parameters, Progress())
+    fitter = Fitter(whole, target, training, parameters, Progress(), hooks)
     fit = fitter.start(earlier, walk.margins(earlier, whole) if earlier else None)
     return _without_unused_rules(_fit_locally(fitter, fit).forest)
 

@@ -96,5 +96,7 @@ class Trees(Algorithm[VerticalParameters]):
         explain.answer(share, table, context)
 
 
-SECUREBOOST = Trees("secureboost", "SecureBoost", VerticalBoostParameters, extendable=True)
+SECUREBOOST = Trees(
+    "secureboost", "SecureBoost", VerticalBoostParameters, takes_offsets=True, extendable=True
+)
 CART = Trees("cart", "CART", VerticalCartParameters, lone_tree=True)

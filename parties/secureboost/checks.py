@@ -1,6 +1,8 @@
 """A party makes these checks of a job before it sends anything."""
 
 from parties.core.context import Context
+from parties.core.hooks import HookPlan
+from parties.core.labels import Target
 from parties.core.table import Table
 from parties.secureboost.parameters import VerticalParameters
 from parties.secureboost.schemes import scheme_for
@@ -33,6 +35,28 @@ def check_job(table: Table, parameters: VerticalParameters, context: Context) ->
         )
     if parameters.folds and table.held_out is not None:
         raise InputError(FOLDS_CONFLICT)
+    if table.offsets is not None and getattr(parameters, "base_score", None) is not None:
+        raise InputError(
+            "{} replaces {}, as in XGBoost: leave that out, and add its margin to the column",
+            Option("offset"),
+            Option("base_score"),
+        )
+
+
+def check_hooks(parameters: VerticalParameters, plan: HookPlan, earlier: Target | None) -> None:
+    """Refuse to train without a function that the job, or the `earlier` model, stands on."""
+    objective = earlier.objective if earlier else parameters.objective
+    for name, value, is_given in (
+        ("objective", objective, plan.objective),
+        ("eval_metric", parameters.eval_metric, plan.metric is not None),
+    ):
+        if value == "custom" and not is_given:
+            raise InputError(
+                f"this model's {name} is a Python function, which no run folder holds: train or "
+                f"resume it from Python, with vfl.SecureBoost({name}=function)"
+            )
+    if plan.callbacks and parameters.folds:
+        raise InputError("callbacks follow one fit, so they do not go with {}", Option("folds"))
 
 
 def _check_nodes_can_hide(table: Table, parameters: VerticalParameters, context: Context) -> None:

@@ -9,7 +9,8 @@ import msgspec
 import numpy as np
 
 from parties.core.context import Progress
-from parties.core.labels import Target, row_weights
+from parties.core.hooks import NO_HOOKS, Hooks, RoundCall
+from parties.core.labels import LOG_LINKED, Target, row_weights
 from parties.core.table import Table
 from parties.evaluation import metrics
 from parties.histograms.scheme import ActiveSide, Growth
@@ -17,16 +18,19 @@ from parties.secureboost.federation import Federation
 from parties.secureboost.leak import Exposure
 from parties.secureboost.parameters import VerticalParameters
 from parties.secureboost.schemes import scheme_for
-from parties.trees import stopping
 from parties.trees.forest import Forest, Tree
 from parties.trees.methods import method_for
 from parties.trees.own_columns import OwnColumns, bin_table
 from parties.trees.questions import count_directions
 from parties.trees.statistics import Statistics, sum_bits
+from parties.trees.stopping import EarlyStopping
 from protocol.errors import InputError
+from protocol.text import Option
 
 # Readies the partners for a tree, given the number of rounds that are planned after its own.
 Invite = Callable[[Growth, int], ActiveSide]
+
+_LEVEL_TOLERANCE = 0.1
 
 
 class Fit(msgspec.Struct):
@@ -41,10 +45,14 @@ class Fit(msgspec.Struct):
     exposure: Exposure = msgspec.field(default_factory=Exposure)
     # For each partner's split, by its question: how many rows went right, and how many left.
     direction_counts: dict[str, tuple[int, int]] = msgspec.field(default_factory=dict, name="ways")
+    has_callbacks: bool = False
 
 
 class Fitter:
-    """The training loop, which fits a table's `training` rows and validates on the others."""
+    """The training loop, which fits a table's `training` rows and validates on the others.
+
+    The user's functions get rows in the order of their `positions` in the user's own table.
+    """
 
     def __init__(
         self,
@@ -53,7 +61,13 @@ class Fitter:
         training: np.ndarray,
         parameters: VerticalParameters,
         progress: Progress,
+        hooks: Hooks = NO_HOOKS,
+        positions: np.ndarray | None = None,
     ) -> None:
+        if table.offsets is not None and target.width > 1:
+            raise InputError(
+                "{} is for one margin a row, and classes have one each", Option("offset")
+            )
         self._table = table
         self._target = target
         self.training = training
@@ -68,18 +82,35 @@ class Fitter:
         is_bounded = weights is None and bool(target.classes)
         self._bits = sum_bits(int(training.sum()), is_bounded)
         self._method = method_for(parameters, target)
+        self._hooks = hooks
+        self._is_weighted = weights is not None
+        self.positions = positions
+        order = np.arange(len(table)) if positions is None else np.argsort(positions)
+        self._rows = {"train": order[training[order]], "validation": order[~training[order]]}
+        metric = hooks.plan.metric or self._method.metric
+        self._stopping = EarlyStopping(
+            metric,
+            maximise=hooks.plan.maximise or metric in metrics.HIGHER_IS_BETTER,
+            patience=0 if training.all() else parameters.early_stopping_rounds,
+        )
 
     def start(self, earlier: Forest | None = None, margins: np.ndarray | None = None) -> Fit:
-        """Return a fit without trees, or one that continues an earlier model with these margins."""
+        """Return a fit without trees, or one that continues an earlier model with these margins.
+
+        A fit's margins include the rows' offsets, and those of a model do not.
+        """
         if earlier is not None and margins is not None:
-            copy = msgspec.convert(msgspec.to_builtins(earlier), Forest)
-            return Fit(copy, margins.tobytes())
-        base = self._method.start(self.y[self.training], self._weights[self.training])
-        return Fit(Forest(base), np.tile(base, len(self._table)).tobytes())
+            forest = msgspec.convert(msgspec.to_builtins(earlier), Forest)
+        else:
+            forest = Forest(self._base())
+            margins = np.tile(forest.base, (len(self._table), 1))
+        margins = self._table.with_offsets(margins)
+        return Fit(forest, margins.tobytes(), has_callbacks=self._hooks.plan.callbacks)
 
     def rounds(self, fit: Fit, invite: Invite | None = None) -> Iterator[dict[str, float]]:
         """Take the fit to its end, and yield each round's metrics."""
         parameters = self._parameters
+        self._catch_up_callbacks(fit)
         with self._progress.phase("binning"):
             # A row of weight 0 is as good as absent, so it must not move the bins.
             bins = bin_table(self._table, self.training & (self._weights > 0), parameters.bins)
@@ -102,6 +133,37 @@ class Fitter:
         margins = np.frombuffer(fit.best_margins or fit.margins)
         return self._target.outputs(margins.reshape(len(self._table), -1))
 
+    def warn_of_level(self, fit: Fit) -> None:
+        """Warn if a model without an intercept has not yet reached the level of the labels."""
+        if self._table.offsets is None or self._target.objective not in LOG_LINKED:
+            return
+        weights = self._weights * self.training
+        ratio = (weights @ self.outputs(fit)[:, 0]) / (weights @ self.y)
+        if abs(ratio - 1) > _LEVEL_TOLERANCE:
+            mean_offset = weights @ self._target.outputs(self._table.offsets[:, None])[:, 0]
+            self._progress.warn(
+                f"predictions total {ratio:.3g} times the labels. As in XGBoost, an offset "
+                "replaces the intercept: grow more trees, or add "
+                f"{np.log(weights @ self.y / mean_offset):.3g} to the offset in every table"
+            )
+
+    def _base(self) -> list[float]:
+        if self._table.offsets is not None:
+            return [0.0]  # as in XGBoost, whose base_margin replaces the intercept
+        return self._method.start(self.y[self.training], self._weights[self.training])
+
+    def _statistics(self, margins: np.ndarray) -> np.ndarray:
+        """Return every row's statistics. Validation rows take no part, and get zeros."""
+        rows = self._rows["train"]
+        method = self._method
+        values = np.zeros((len(margins), method.trees * method.slots))
+        if self._target.objective == "custom":
+            weights = self._weights[rows] if self._is_weighted else None
+            values[rows] = self._hooks.derivatives(self.y[rows], margins[rows], weights)
+        else:
+            values[rows] = method.statistics(self.y[rows], margins[rows], self._weights[rows])
+        return values
+
     def _round(
         self, fit: Fit, margins: np.ndarray, own: OwnColumns, invite: Invite | None
     ) -> Iterator[tuple[Tree, np.ndarray]]:
@@ -113,8 +175,7 @@ class Fitter:
         random = np.random.default_rng([parameters.seed, number])
         sampled = self.training.copy()
         sampled[sampled] = random.random(sampled.sum()) < parameters.subsample
-        values = method.statistics(self.y, margins, self._weights)
-        statistics = Statistics.of(values, sampled, self._bits)
+        statistics = Statistics.of(self._statistics(margins), sampled, self._bits)
         rounds_left = parameters.trees - len(fit.history) - 1
         for output in range(method.trees):
             tree = Growth(statistics, slice(output * method.slots, (output + 1) * method.slots))
@@ -138,15 +199,9 @@ class Fitter:
         target = self._target
         outputs = self._target.outputs(margins)
         result: dict[str, float] = {}
-        for part, rows in (("train", self.training), ("validation", ~self.training)):
-            if not rows.any():
-                continue
+        for part, rows in self._rows.items():
             weights = None if self._table.weights is None else self._table.weights[rows]
-            values = metrics.evaluate(target, self.y[rows], outputs[rows], weights)
-            loss = self._method.own_loss
-            if loss and values:
-                losses = loss.row_losses(self.y[rows], outputs[rows])
-                values = {"loss": float(np.average(losses, weights=weights))} | values
+            values = self._measure(self.y[rows], outputs[rows], weights)
             result |= {f"{part}_{name}": value for name, value in values.items()}
         if target.classes:
             y = self.y[self.training].astype(int)
@@ -154,19 +209,57 @@ class Fitter:
             result["leaf_purity"] = float(np.mean(purities))
         return result
 
+    def _measure(
+        self, y: np.ndarray, outputs: np.ndarray, weights: np.ndarray | None
+    ) -> dict[str, float]:
+        """Return the metrics of some rows. One that the user chose comes first, to be displayed."""
+        watched = self._stopping.metric
+        values = metrics.evaluate(self._target, y, outputs, weights, also=watched)
+        if not values:
+            return values
+        if loss := self._method.own_loss:
+            values["loss"] = float(np.average(loss.row_losses(y, outputs), weights=weights))
+        if self._hooks.plan.metric:
+            values[watched] = self._hooks.measure(y, outputs, weights)
+        if self._parameters.eval_metric and watched in values:
+            return {watched: values[watched]} | values
+        return values
+
+    def _catch_up_callbacks(self, fit: Fit) -> None:
+        """Show the callbacks of a resumed fit its earlier rounds, so that they decide alike."""
+        if fit.has_callbacks != self._hooks.plan.callbacks:
+            began = "with" if fit.has_callbacks else "without"
+            raise InputError(f"this run began {began} callbacks, so it must resume {began} them")
+        if fit.has_callbacks:
+            for number in range(len(fit.history)):
+                self._hooks.after_round(self._round_call(fit, number))
+
+    def _round_call(self, fit: Fit, number: int) -> RoundCall:
+        is_last = fit.finished and number == len(fit.history) - 1
+        return RoundCall(number, fit.history[number], self._stopping.metric, is_last)
+
     def _decide(self, fit: Fit) -> None:
         """Note in the fit whether it is finished, and which rounds it keeps."""
         parameters = self._parameters
         method = self._method
         done = len(fit.history)
-        patience = 0 if self.training.all() else parameters.early_stopping_rounds
+        kept_before = fit.kept_rounds
         # Local trees may level off before any partner has had its turn.
         earlier_rounds = len(fit.forest.trees) // method.trees - done
         local_rounds = parameters.local_trees - earlier_rounds
-        fit.kept_rounds, fit.finished = stopping.decide(
-            fit.history, parameters.trees, method.metric, patience, local_rounds
+        fit.kept_rounds, fit.finished = self._stopping.decide(
+            fit.history, parameters.trees, local_rounds
         )
-        if patience and fit.kept_rounds == done:
+        if fit.has_callbacks:
+            verdict = self._hooks.after_round(self._round_call(fit, done - 1))
+            fit.finished |= verdict.stop
+            fit.kept_rounds = verdict.best_rounds or fit.kept_rounds
+            if fit.kept_rounds not in (kept_before, done):  # whose margins are gone
+                raise InputError(
+                    "a callback may name only the current round as best_iteration, and a resumed "
+                    "run needs the callbacks that it began with"
+                )
+        if (self._stopping.patience or fit.has_callbacks) and fit.kept_rounds == done:
             fit.best_margins = fit.margins
         if fit.finished and fit.kept_rounds < done:
             del fit.forest.trees[(fit.kept_rounds - done) * method.trees :]

@@ -105,14 +105,17 @@ def _label_rates(whole: Table, matched: np.ndarray, target: Target) -> dict[str,
     """
     labels = whole.labelled()
     rates = {}
+    name = "label rate" if target.classes else "label mean"
+    if target.objective == "cox":
+        name = "event rate"
     is_matched = np.zeros(len(whole), bool)
     is_matched[matched] = True
     if target.objective == "multiclass":
         target = Target.infer(labels, "multiclass")  # unmatched rows may have further classes
     for part, rows in (("matched", is_matched), ("unmatched", ~is_matched)):
         y = target.encode(labels.take(rows))
-        rate: float | str = float(y.mean())
+        rate: float | str = float(np.mean(y > 0 if target.objective == "cox" else y))
         if target.objective == "multiclass":
             rate = ", ".join(f"{c} {np.mean(y == i):.1%}" for i, c in enumerate(target.classes))
-        rates[f"label {'rate' if target.classes else 'mean'} of {part} rows"] = rate
+        rates[f"{name} of {part} rows"] = rate
     return rates

@@ -9,11 +9,13 @@ import numpy as np
 
 from parties.core.labels import LOG_LINKED, Target
 from parties.evaluation.metrics import unit_deviances
+from parties.evaluation.survival import cox_derivatives
 from parties.trees.parameters import BoostParameters
 from protocol.errors import InputError
 from protocol.text import Option
 
 _TINY = 1e-16
+_CUSTOM_START = 0.5  # XGBoost's, where it does not know the loss
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,10 @@ class Loss:
         return 0.7 if self.target.objective == "poisson" else 0.0
 
     def derivatives(self, y: np.ndarray, margins: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Return the gradient and hessian of each output in turn, of shape (rows, 2 * outputs)."""
+        """Return the gradient and hessian of each output in turn, of shape (rows, 2 * outputs).
+
+        Under Cox's loss each row's derivatives depend on the others, so give only training rows.
+        """
         outputs = self.target.outputs(margins)
         y = y[:, None]
         match self.target.objective:
@@ -70,6 +75,12 @@ class Loss:
                 expected = outputs ** (2 - power)
                 gradient = expected - observed
                 hessian = (2 - power) * expected - (1 - power) * observed
+            case "cox":
+                # As in XGBoost, weights scale the derivatives and leave the risk sets alone.
+                at_risk = weights > 0
+                gradient, hessian = np.zeros((2, *margins.shape))
+                derivatives = cox_derivatives(y[at_risk, 0], margins[at_risk, 0])
+                gradient[at_risk, 0], hessian[at_risk, 0] = derivatives
         return np.stack([gradient, hessian], axis=2).reshape(len(y), -1) * weights[:, None]
 
     def start(self, y: np.ndarray, weights: np.ndarray) -> list[float]:
@@ -79,12 +90,15 @@ class Loss:
             return self.margins_of(self.parameters.base_score)
         if objective == "multiclass":
             return self.margins_of(np.bincount(y.astype(int), weights, self.target.width))
+        if objective == "custom":
+            return [_CUSTOM_START]
         reweighted = self.parameters.scale_pos_weight != 1
-        if objective != "pseudo-huber" and not reweighted:
+        if objective not in ("pseudo-huber", "cox") and not reweighted:
             return self.margins_of(float(np.average(y, weights=weights)))
         gradient, hessian = self.derivatives(y, np.zeros((len(y), 1)), weights).sum(axis=0)
-        if reweighted or y.min() * hessian <= -gradient <= y.max() * hessian:
-            return [float(-gradient / hessian)]  # one Newton step from zero
+        is_in_range = y.min() * hessian <= -gradient <= y.max() * hessian
+        if objective != "pseudo-huber" or is_in_range:
+            return [float(-gradient / hessian) if hessian else 0.0]  # one Newton step from zero
         # Far from zero that step overshoots every label, and no tree could come back from there.
         return [float(np.median(y))]
 
@@ -95,7 +109,7 @@ class Loss:
             totals = np.broadcast_to(score, self.target.width) + _TINY
             logs = np.log(np.abs(totals / totals.sum()) + 1e-6)
             return (logs - logs.mean()).tolist()
-        ranges = {"binary": (0, 1), **dict.fromkeys(LOG_LINKED, (0, np.inf))}
+        ranges = {"binary": (0, 1), **dict.fromkeys([*LOG_LINKED, "cox"], (0, np.inf))}
         low, high = ranges.get(objective, (-np.inf, np.inf))
         if not low < score < high:
             raise InputError(
@@ -109,7 +123,13 @@ class Loss:
     @property
     def metric(self) -> str:
         """The name of the loss among the metrics."""
-        known = {"binary": "logloss", "multiclass": "logloss", "regression": "rmse"}
+        known = {
+            "binary": "logloss",
+            "multiclass": "logloss",
+            "regression": "rmse",
+            "cox": "cox_nloglik",
+            "custom": "rmse",  # as in XGBoost
+        }
         return known.get(self.target.objective, "loss")
 
     def row_losses(self, y: np.ndarray, outputs: np.ndarray) -> np.ndarray:
@@ -118,5 +138,5 @@ class Loss:
         if self.target.objective == "pseudo-huber":
             slope = self.parameters.huber_slope
             return slope**2 * (np.hypot(1, (mean - y) / slope) - 1)
-        power = self.target.variance_power or self.parameters.tweedie_variance_power
-        return unit_deviances(y, mean, power) / 2
+        powers = {"poisson": 1, "gamma": 2, "tweedie": self.parameters.tweedie_variance_power}
+        return unit_deviances(y, mean, powers[self.target.objective]) / 2

@@ -10,7 +10,21 @@ from protocol.errors import InputError
 
 Fraction = Annotated[float, Meta(gt=0, le=1)]
 Amount = Annotated[float, Meta(ge=0, le=1e300)]
-Metric = Literal["auc", "ks", "logloss", "accuracy", "f1", "rmse", "mae"]
+Metric = Literal[
+    "auc",
+    "aucpr",
+    "gini",
+    "ks",
+    "logloss",
+    "accuracy",
+    "f1",
+    "rmse",
+    "mae",
+    "deviance",
+    "concordance",
+    "cox_nloglik",
+    "custom",
+]
 
 
 class TreeParameters(Parameters, frozen=True, kw_only=True):
@@ -53,7 +67,11 @@ class BoostParameters(TreeParameters, frozen=True, kw_only=True):
     ] = 1.0
     tweedie_variance_power: TweediePower = 1.5
     eval_metric: Annotated[
-        Metric | None, Meta(description="What early stopping watches. Default: the loss.")
+        Metric | None,
+        Meta(
+            description="What early stopping and a search go by. Default: the loss. custom stands "
+            "for a Python function."
+        ),
     ] = None
     early_stopping_rounds: Annotated[
         int, Meta(ge=0, description="Stop after this many rounds without a better validation.")
@@ -78,6 +96,7 @@ class CartParameters(TreeParameters, frozen=True, kw_only=True):
     subsample: ClassVar[float] = 1.0
     colsample_bytree: ClassVar[float] = 1.0
     early_stopping_rounds: ClassVar[int] = 0
+    eval_metric: ClassVar[None] = None
     takes_monotone: ClassVar[bool] = False
 
     def with_rounds(self, rounds: int) -> Self:

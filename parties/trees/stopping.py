@@ -1,33 +1,50 @@
 """Early stopping decides when boosting ends, and which rounds it keeps."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from parties.evaluation.metrics import HIGHER_IS_BETTER
 from protocol.errors import InputError
+from protocol.text import Option
 
 History = Sequence[dict[str, float]]
 
 
-def best_round(history: History, metric: str) -> int:
-    """Return the first round, counted from 1, with the best `metric` on the validation rows."""
-    name = f"validation_{metric}"
-    if name not in history[-1]:
-        raise InputError(f"early stopping needs validation rows on which to measure {metric}")
-    scores = [entry[name] for entry in history]
-    return 1 + int(np.argmax(scores) if metric in HIGHER_IS_BETTER else np.argmin(scores))
+@dataclass(frozen=True)
+class EarlyStopping:
+    """The rule that stops after `patience` rounds without a better `metric` on validation rows.
 
-
-def decide(
-    history: History, max_rounds: int, metric: str, patience: int, warm_up: int = 0
-) -> tuple[int, bool]:
-    """Return how many rounds to keep so far, and whether to stop.
-
-    The first `warm_up` rounds use up no patience. With a patience of 0, all rounds are kept.
+    With a patience of 0, all rounds are kept.
     """
-    done = len(history)
-    if not (patience and done):
-        return done, done == max_rounds
-    kept = best_round(history, metric)
-    return kept, done == max_rounds or done - max(kept, warm_up) >= patience
+
+    metric: str
+    maximise: bool
+    patience: int
+
+    def decide(self, history: History, max_rounds: int, warm_up: int = 0) -> tuple[int, bool]:
+        """Return how many rounds to keep so far, and whether to stop.
+
+        The first `warm_up` rounds use up no patience.
+        """
+        done = len(history)
+        if not (self.patience and done):
+            return done, done == max_rounds
+        kept = self._best_round(history)
+        return kept, done == max_rounds or done - max(kept, warm_up) >= self.patience
+
+    def _best_round(self, history: History) -> int:
+        """Return the first round, counted from 1, with the best score."""
+        prefix = "validation_"
+        scores = [entry.get(prefix + self.metric, math.nan) for entry in history]
+        if np.isnan(scores).all():
+            measured = [key.removeprefix(prefix) for key in history[-1] if key.startswith(prefix)]
+            advice = ". These allow {} {}" if measured else ""
+            raise InputError(
+                "early stopping needs validation rows on which to measure {}" + advice,
+                self.metric,
+                Option("eval_metric"),
+                ", ".join(name for name in measured if name != "loss"),
+            )
+        return 1 + int(np.nanargmax(scores) if self.maximise else np.nanargmin(scores))

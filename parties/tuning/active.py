@@ -19,7 +19,7 @@ import numpy as np
 from parties.algorithm import Trained
 from parties.alignment.training import align_active
 from parties.core.context import Context, Progress
-from parties.core.labels import Target
+from parties.core.labels import LOG_LINKED, Target
 from parties.core.parameters import Parameters
 from parties.core.table import Table
 from parties.evaluation import metrics
@@ -38,6 +38,8 @@ DEFAULT_FRACTION = 0.2
 def lead(search: Search, table: Table, context: Context) -> tuple[Parameters, Trained]:
     """Run every trial, then fit the winner. Return its parameters and this party's model share."""
     search.check(table, context)
+    if context.hooks.plan.callbacks:
+        raise InputError("callbacks follow one fit, so they do not go with a search")
     search = _with_validation_rows(search, table, context.progress)
     rows = align_active(table, context)
     shared = table.take(rows)
@@ -45,18 +47,22 @@ def lead(search: Search, table: Table, context: Context) -> tuple[Parameters, Tr
     # The kind of label shows best in the whole file, and must not change from fold to fold.
     objective = Target.infer(table.labelled(), first_trial.objective).objective
     target = Target.infer(shared.labelled(), objective)
+    # Deviances compare only at one power, so the first trial's serves for all.
+    if power := getattr(first_trial, "tweedie_variance_power", None):
+        target = target.with_tweedie_power(power)
     folds = folds_of(shared, search.settings, first_trial)
-    metric = _metric(search, target)
-    _check_folds(folds, shared, target, metric)
+    fits = FitRunner(search, context)
+    record = fits.last_record(SearchRecord)
+    metric = _metric(search, target, record)
+    if metric == "custom":
+        metric = context.hooks.plan.metric or metric
+    _check_folds(folds, shared, target, None if metric == context.hooks.plan.metric else metric)
     sizes = [fold.size for fold in folds]
     search.check_budget(sizes, len(shared), context)
     for channel in context.peers("passive"):
         channel.send(FoldSizes(sizes))
 
-    fits = FitRunner(search, context)
-    leaderboard = Leaderboard(
-        search, target, metric, fits.last_record(SearchRecord) or SearchRecord()
-    )
+    leaderboard = Leaderboard(search, target, metric, record or SearchRecord(), context.hooks)
     if leaderboard.finished_fits:
         context.progress.note(
             f"going on after {leaderboard.finished_fits} of the search's {search.final} fits"
@@ -102,21 +108,34 @@ def _with_validation_rows(search: Search, table: Table, progress: Progress) -> S
     return replace(search, trials=trials)
 
 
-def _metric(search: Search, target: Target) -> str:
-    default = {"binary": "auc", "multiclass": "logloss"}.get(target.objective, "rmse")
-    return search.settings.metric or default
+def _metric(search: Search, target: Target, record: SearchRecord | None) -> str:
+    """Return what ranks the trials. `record` is that of a search that resumes."""
+    if search.settings.metric:
+        return search.settings.metric
+    usual = {"binary": "auc", "multiclass": "logloss", "cox": "cox_nloglik"}
+    # A search that an earlier release began goes on ranking as it did.
+    if record is None or record.metric:
+        usual |= dict.fromkeys(LOG_LINKED, "deviance")
+        watched = {getattr(trial, "eval_metric", None) for trial in search.trials}
+        if len(watched) == 1 and (metric := watched.pop()):
+            return metric
+    return usual.get(target.objective, "rmse")
 
 
-def _check_folds(folds: list[Fold], shared: Table, target: Target, metric: str) -> None:
-    """Raise now any error that would otherwise stop the search in a later fold."""
+def _check_folds(folds: list[Fold], shared: Table, target: Target, metric: str | None) -> None:
+    """Raise now any error that would otherwise stop the search in a later fold.
+
+    `metric` is None for a function of the user's, of which nothing is known.
+    """
     y = target.encode(shared.labelled())
 
     def defined_metrics(rows: np.ndarray) -> dict[str, float]:
         weights = None if shared.weights is None else shared.weights[rows]
-        return metrics.evaluate(target, y[rows], np.ones((rows.sum(), target.width)), weights)
+        outputs = np.ones((rows.sum(), target.width))
+        return metrics.evaluate(target, y[rows], outputs, weights, also=metric)
 
     available = defined_metrics(np.ones(len(y), bool))
-    if metric not in available:
+    if metric and metric not in available:
         raise InputError(
             "{} does not suit a {} label: choose from {}",
             Option("metric", metric),
@@ -130,7 +149,7 @@ def _check_folds(folds: list[Fold], shared: Table, target: Target, metric: str) 
                 raise InputError(
                     f"no training row{where} has the label {label!r}: validate on fewer rows"
                 )
-        if metric not in defined_metrics(fold.validating):
+        if metric and metric not in defined_metrics(fold.validating):
             raise InputError(
                 "{} cannot be measured on the {:,} validation rows{}, which have one label or no "
                 "weight: use larger folds, or another {}",
@@ -168,5 +187,6 @@ def _add_to_summary(
         "best score": leaderboard.score(best),
     }
     # With a local model for unmatched rows, the final one may know further classes.
-    if search.folded and search.algorithm.contents(trained.share, "active").target == target:
+    final = search.algorithm.contents(trained.share, "active").target
+    if search.folded and final and final.classes == target.classes:
         summary.validation = leaderboard.pooled()

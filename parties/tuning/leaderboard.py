@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from parties.algorithm import Summary, Validation
+from parties.core.hooks import NO_HOOKS, Hooks
 from parties.core.labels import Target
 from parties.evaluation import metrics
 from parties.tuning.search import Search
@@ -31,16 +32,28 @@ class SearchRecord(msgspec.Struct):
     results: list[FitResult] = []
     latest: list[Validation] = []
     best: list[Validation] = []
+    metric: str | None = None  # what ranks the trials; earlier releases did not record it
 
 
 class Leaderboard:
     """A ranking of the finished trials by their mean validation metric."""
 
-    def __init__(self, search: Search, target: Target, metric: str, record: SearchRecord) -> None:
+    def __init__(
+        self,
+        search: Search,
+        target: Target,
+        metric: str,
+        record: SearchRecord,
+        hooks: Hooks = NO_HOOKS,
+    ) -> None:
         self._search = search
         self._target = target
         self.metric = metric
         self.record = record
+        record.metric = metric
+        self._hooks = hooks
+        is_custom = metric == hooks.plan.metric
+        self._maximise = hooks.plan.maximise if is_custom else metric in metrics.HIGHER_IS_BETTER
 
     @property
     def finished_fits(self) -> int:
@@ -76,9 +89,11 @@ class Leaderboard:
         record = self.record
         validation = summary.validation or Validation([], [])
         weights = None if validation.weights is None else np.array(validation.weights)
-        measured = metrics.evaluate(
-            self._target, np.array(validation.labels), np.array(validation.outputs), weights
-        )
+        y = np.array(validation.labels)
+        outputs = np.array(validation.outputs)
+        measured = metrics.evaluate(self._target, y, outputs, weights, also=self.metric)
+        if custom := self._hooks.plan.metric:
+            measured[custom] = self._hooks.measure(y, outputs, weights)
         rounds = int(summary.facts.get("best round", len(summary.history)))
         record.results.append(FitResult(measured, rounds, seconds))
         # Without folds, the final fit has its own validation rows, so nothing need be kept.
@@ -140,7 +155,7 @@ class Leaderboard:
 
     def _ranking(self) -> list[int]:
         """Order the trials from best to worst. Ties go to the earlier, and NaN scores come last."""
-        sign = -1 if self.metric in metrics.HIGHER_IS_BETTER else 1
+        sign = -1 if self._maximise else 1
         losses = [sign * self.score(trial) for trial in range(self.finished_trials)]
         return np.argsort(losses, kind="stable").tolist()
 

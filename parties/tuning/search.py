@@ -40,7 +40,11 @@ class SearchFile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
         Meta(ge=0, le=100, description="Score on this many periods of --split-by, each in turn."),
     ] = 0
     metric: Annotated[
-        Metric | None, Meta(description="What ranks the trials. Default: auc, logloss or rmse.")
+        Metric | None,
+        Meta(
+            description="What ranks the trials. Default: any --eval-metric, or else auc, logloss, "
+            "deviance, cox_nloglik or rmse, as suits the objective."
+        ),
     ] = None
     patience: Annotated[
         int, Meta(ge=0, description="Stop after this many trials in a row without a new best.")

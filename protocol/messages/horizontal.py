@@ -14,7 +14,9 @@ from protocol.messages.base import Count, Message
 Number = Annotated[float, Meta(ge=-1e300, le=1e300)]
 Positive = Annotated[float, Meta(gt=0, le=1e300)]
 ColumnKind = Literal["number", "date", "category"]
-Objective = Literal["binary", "multiclass", "regression", "pseudo-huber", "poisson", "tweedie"]
+Objective = Literal[
+    "binary", "multiclass", "regression", "pseudo-huber", "poisson", "gamma", "tweedie"
+]
 Directions = dict[str, Annotated[int, Meta(ge=-1, le=1)]]
 History = list[dict[Annotated[str, Meta(pattern=r"^[a-z0-9_]{1,40}\Z")], Number]]
 

@@ -22,6 +22,8 @@ XGBOOST_OBJECTIVES = {
     "pseudo-huber": "reg:pseudohubererror",
     "poisson": "count:poisson",
     "tweedie": "reg:tweedie",
+    "gamma": "reg:gamma",
+    "cox": "survival:cox",
 }
 
 
@@ -47,6 +49,10 @@ def sample(objective="binary", rows=600, seed=0, missing=0.1, categories=False):
         "pseudo-huber": noisy / 3,
         "poisson": random.poisson(np.exp(signal / 2)),
         "tweedie": random.poisson(np.exp(signal / 2) / 3) * random.gamma(2, size=rows),
+        "gamma": np.exp(signal / 3) * random.gamma(4, 1 / 4, size=rows),
+        # Whole times that never tie. Three rows in ten are censored.
+        "cox": (1 + (random.exponential(size=rows) / np.exp(signal / 4)).argsort().argsort())
+        * random.choice([1, -1], rows, p=[0.7, 0.3]),
     }[objective]
     return frame, y.astype(float)
 
@@ -116,6 +122,7 @@ def ask(trained, tables, task="score", **options):
 def fit_plain(pooled, parameters, training=None):
     """The same grower on one table, without partners or encryption."""
     target = Target.infer(pooled.labels, parameters.objective)
+    target = target.with_tweedie_power(getattr(parameters, "tweedie_variance_power", 0))
     training = np.ones(len(pooled), bool) if training is None else training
     fitter = Fitter(pooled, target, training, parameters, Progress())
     fit = fitter.start()
@@ -132,7 +139,7 @@ def boost_open(**changes):
     return boost(scheme="paillier-open", **changes)
 
 
-def fit_xgboost(frame, y, parameters, weights=None, monotone=None, **options):
+def fit_xgboost(frame, y, parameters, weights=None, monotone=None, offsets=None, **options):
     shared = ["learning_rate", "reg_lambda", "reg_alpha", "gamma", "min_child_weight"]
     shared += ["max_delta_step", "base_score", "max_cat_to_onehot", "max_cat_threshold"]
     shared += {
@@ -151,8 +158,10 @@ def fit_xgboost(frame, y, parameters, weights=None, monotone=None, **options):
         settings["num_class"] = int(y.max()) + 1
     if parameters.eval_metric:
         settings["eval_metric"] = parameters.eval_metric
-    return xgboost.train(settings, matrix(frame, y, weights), parameters.trees, **options)
+    return xgboost.train(settings, matrix(frame, y, weights, offsets), parameters.trees, **options)
 
 
-def matrix(frame, y=None, weights=None):
-    return xgboost.DMatrix(frame, y, weight=weights, enable_categorical=True, nthread=1)
+def matrix(frame, y=None, weights=None, offsets=None):
+    return xgboost.DMatrix(
+        frame, y, weight=weights, base_margin=offsets, enable_categorical=True, nthread=1
+    )

@@ -24,6 +24,7 @@ XGBoostObjective = Literal[
     "count:poisson",
     "reg:gamma",
     "reg:tweedie",
+    "survival:cox",
 ]
 VALUES = {
     "objective": {
@@ -35,9 +36,16 @@ VALUES = {
         "count:poisson": "poisson",
         "reg:gamma": "gamma",
         "reg:tweedie": "tweedie",
+        "survival:cox": "cox",
     },
     # The least error and the greatest accuracy choose the same round.
-    "eval_metric": {"mlogloss": "logloss", "error": "accuracy", "merror": "accuracy"},
+    "eval_metric": {
+        "mlogloss": "logloss",
+        "error": "accuracy",
+        "merror": "accuracy",
+        "gamma-deviance": "deviance",
+        "cox-nloglik": "cox_nloglik",
+    },
 }
 _PRIVATE = {"n_jobs": "threads", "nthread": "threads", "monotone_constraints": "monotone"}
 

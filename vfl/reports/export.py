@@ -28,6 +28,9 @@ _OBJECTIVES = {  # XGBoost's name, its parameter group, and that group's setting
     "regression": ("reg:squarederror", "reg_loss_param", "scale_pos_weight", 1),
     "pseudo-huber": ("reg:pseudohubererror", "pseudo_huber_param", "huber_slope", 1),
     "poisson": ("count:poisson", "poisson_regression_param", "max_delta_step", 0.7),
+    "gamma": ("reg:gamma", "reg_loss_param", "scale_pos_weight", 1),
+    "cox": ("survival:cox", "reg_loss_param", "scale_pos_weight", 1),
+    "custom": ("reg:squarederror", "reg_loss_param", "scale_pos_weight", 1),  # gives margins
     "tweedie": ("reg:tweedie", "tweedie_regression_param", "tweedie_variance_power", 1.5),
     "multiclass": ("multi:softprob", "softmax_multiclass_param", "num_class", 0),
 }

@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 
 from parties.algorithm import Summary
-from parties.core.labels import Target
+from parties.core.labels import LOG_LINKED, Target
 from parties.core.table import Kind, Table
 from parties.horizontal.arrays import with_columns
 from parties.horizontal.inputs import check_columns
@@ -111,6 +111,8 @@ class ForestMetricSums:
         for part, loss, weight in zip(self._metric_sums.parts, losses, weights, strict=True):
             if self._loss and weight > 0:
                 metrics[f"{part}_loss"] = float(loss / weight)
+                if self._target.objective in LOG_LINKED:
+                    metrics[f"{part}_deviance"] = 2 * metrics[f"{part}_loss"]
         return metrics
 
 

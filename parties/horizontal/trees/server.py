@@ -8,6 +8,7 @@ import numpy as np
 
 from parties.algorithm import Trained
 from parties.core.context import Context
+from parties.evaluation.metrics import HIGHER_IS_BETTER
 from parties.horizontal.agreement import lead_agreement
 from parties.horizontal.parameters import HorizontalTreeParameters
 from parties.horizontal.pooled_labels import target_of
@@ -19,7 +20,6 @@ from parties.horizontal.trees.forest import (
     compact,
     summarise,
 )
-from parties.trees import stopping
 from parties.trees.binning import Bins
 from parties.trees.forest import Forest, Tree
 from parties.trees.grower import Branch
@@ -28,6 +28,7 @@ from parties.trees.parameters import check_monotone
 from parties.trees.rules import Rule
 from parties.trees.splits import Columns, Split
 from parties.trees.statistics import steps_for
+from parties.trees.stopping import EarlyStopping
 from protocol.crypto.aggregation.layouts import Layout, WideLayout, WordLayout
 from protocol.crypto.aggregation.server import Collector
 from protocol.messages.base import Message
@@ -92,11 +93,10 @@ def train_server(table: None, parameters: HorizontalTreeParameters, context: Con
     metric_sums = ForestMetricSums(parameters, agreement)
     rounds = parameters.trees
     metric = method_for(parameters, target_of(agreement)).metric
+    stopping = EarlyStopping(metric, metric in HIGHER_IS_BETTER, parameters.early_stopping_rounds)
     progress.step("tree", rounds_done, rounds, {})
     while True:
-        kept_rounds, finished = stopping.decide(
-            history, rounds, metric, parameters.early_stopping_rounds
-        )
+        kept_rounds, finished = stopping.decide(history, rounds)
         if finished:
             break
         with progress.phase("histograms"):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn import metrics
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import vfl
@@ -29,9 +30,11 @@ SETTINGS = {
 }
 
 
-def assert_matches_xgboost(frame, y, parameters, weights=None, monotone=None):
-    _, outputs = fit_plain(table(frame, y, weights=weights, monotone=monotone or {}), parameters)
-    expected = fit_xgboost(frame, y, parameters, weights, monotone).predict(matrix(frame))
+def assert_matches_xgboost(frame, y, parameters, weights=None, monotone=None, offsets=None):
+    pooled = table(frame, y, weights=weights, monotone=monotone or {}, offsets=offsets)
+    _, outputs = fit_plain(pooled, parameters)
+    booster = fit_xgboost(frame, y, parameters, weights, monotone, offsets)
+    expected = booster.predict(matrix(frame, offsets=offsets))
     assert np.ptp(expected) > 0.1
     np.testing.assert_allclose(outputs, expected.reshape(outputs.shape), atol=1e-4, rtol=0)
 
@@ -48,6 +51,13 @@ def test_weights_match_xgboost(objective):
     frame, y = sample(objective, rows=2000, seed=1)
     weights = np.random.default_rng(1).gamma(2, size=len(y))
     assert_matches_xgboost(frame, y, boost(objective=objective), weights)
+
+
+@pytest.mark.parametrize("objective", sorted(XGBOOST_OBJECTIVES.keys() - {"multiclass"}))
+def test_offsets_match_xgboosts_base_margin(objective):
+    frame, y = sample(objective, rows=1000, seed=6)
+    offsets = np.random.default_rng(6).normal(0.2, 0.3, len(y))
+    assert_matches_xgboost(frame, y, boost(objective=objective), offsets=offsets)
 
 
 def test_scale_pos_weight_matches_xgboost():
@@ -137,6 +147,35 @@ def test_extreme_labels_and_weights_only_rescale_the_model(offset, scale, weight
     weights = np.full(len(y), float(weight))
     _, outputs = fit_plain(table(frame, offset + scale * y, weights=weights), scaled)
     np.testing.assert_allclose((outputs - offset) / scale, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("objective", "metric", "oracle"),
+    [
+        ("binary", "aucpr", metrics.average_precision_score),
+        ("binary", "gini", metrics.roc_auc_score),
+        ("gamma", "deviance", lambda y, means: -metrics.mean_gamma_deviance(y, means)),
+        ("poisson", "deviance", lambda y, means: -metrics.mean_poisson_deviance(y, means)),
+    ],
+)
+def test_early_stopping_keeps_the_round_that_scikit_learn_scores_best(objective, metric, oracle):
+    frame, y = sample(objective, rows=900, seed=3)
+    training = np.arange(len(y)) < 600
+    settings = {"objective": objective, "learning_rate": 0.9, "min_child_weight": 5}
+    parameters = boost(trees=40, early_stopping_rounds=2, eval_metric=metric, **settings)
+    fit, _ = fit_plain(table(frame, y), parameters, training)
+    rounds = len(fit.history)
+    model = fit_xgboost(frame[training], y[training], boost(trees=rounds, **settings))
+    held_out = matrix(frame[~training])
+    scores = [oracle(y[~training], model[: n + 1].predict(held_out)) for n in range(rounds)]
+    assert 1 < fit.kept_rounds == 1 + np.argmax(scores) == rounds - 2
+
+
+def test_a_metric_that_does_not_suit_the_label_is_refused():
+    pooled = table(*sample("regression", rows=50))
+    parameters = boost(objective="regression", eval_metric="aucpr", early_stopping_rounds=1)
+    with pytest.raises(InputError, match=r"measure aucpr\. These allow .* rmse, mae"):
+        fit_plain(pooled, parameters, np.arange(50) < 40)
 
 
 def test_pseudo_huber_learns_labels_that_are_far_from_zero():

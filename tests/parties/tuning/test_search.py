@@ -7,7 +7,13 @@ from functools import partial
 import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
-from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
+from sklearn.metrics import (
+    average_precision_score,
+    log_loss,
+    mean_tweedie_deviance,
+    roc_auc_score,
+    root_mean_squared_error,
+)
 from sklearn.model_selection import TimeSeriesSplit
 from sklearn.preprocessing import StandardScaler
 
@@ -101,6 +107,26 @@ def test_folds_score_as_xgboost_on_one_alignment_and_the_winner_is_an_ordinary_m
     pooled = trained.summary.validation
     assert log_loss(pooled.labels, pooled.outputs) == pytest.approx(min(expected)[0], abs=2e-3)
     assert not results["telco"][1].summary.tables
+
+
+@pytest.mark.parametrize(
+    ("settings", "metric", "oracle"),
+    [
+        ({"objective": "binary", "eval_metric": "aucpr"}, "aucpr", average_precision_score),
+        ({"objective": "tweedie"}, "deviance", partial(mean_tweedie_deviance, power=1.5)),
+    ],
+)
+def test_trials_are_ranked_by_the_watched_or_the_customary_metric(settings, metric, oracle):
+    frame, y = trees.sample(settings["objective"], rows=150, missing=0)
+    parameters = BOOST | settings | {"scheme": "paillier-open", "trees": 1}
+    search = make_search(parameters=parameters, grid=DEPTHS, folds=2)
+    results = run_search(search, two_tables(frame, y))
+    summary = results["bank"][1].summary
+    (best, first_fold), (second, _) = leaderboard_of(results, f"validation_{metric}", "fold_1")
+    assert summary.facts["ranked by"] == metric
+    assert best > second if metric == "aucpr" else best < second
+    pooled = summary.validation
+    assert first_fold == pytest.approx(oracle(pooled.labels[:75], np.ravel(pooled.outputs[:75])))
 
 
 def test_walking_forward_scores_each_period_by_its_past_alone():
@@ -276,7 +302,7 @@ def with_dates(y):
         ({"walk_forward": 2}, lambda y: {}, "needs --split-by"),
         ({"walk_forward": 3}, with_dates, "needs 4 different values of 'day'"),
         ({"folds": 2}, lambda y: {"held_out": y > 0}, "a validation file goes with neither"),
-        ({"metric": "rmse"}, lambda y: {}, "choose from auc, ks, logloss"),
+        ({"metric": "rmse"}, lambda y: {}, "choose from auc, ks, aucpr"),
         ({}, lambda y: {"held_out": y > 0}, "no training row has the label '1'"),
         ({}, lambda y: {"held_out": np.arange(len(y)) == 0}, "auc cannot be measured"),
     ],
