@@ -6,10 +6,16 @@ from contextlib import contextmanager, suppress
 from stat import S_ISREG
 
 from protocol.errors import Transient
+from vfl.tables.locations import is_url
 
 
 def file_stamp(path: str | os.PathLike[str]) -> tuple[int, ...]:
-    """Return a value that changes when the file does. It is empty for a pipe or a missing file."""
+    """Return a value that changes when the file does.
+
+    It is empty for a pipe, a missing file or a URL, whose reader sees to a whole table itself.
+    """
+    if is_url(path):
+        return ()
     with suppress(OSError):
         status = os.stat(path)
         if S_ISREG(status.st_mode):

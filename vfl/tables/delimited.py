@@ -12,7 +12,6 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, cycle, islice
-from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
@@ -25,6 +24,7 @@ from protocol.errors import InputError
 from protocol.text import Option, Text
 from vfl.tables import guessing, limits
 from vfl.tables.cells import RowNumbers, quote
+from vfl.tables.files import File
 from vfl.tables.numbers import parse_numbers
 from vfl.tables.options import FileOptions
 from vfl.tables.schema import Notation
@@ -39,12 +39,11 @@ _ESCAPE_HINT = '. If \\" stands for a quote, pass ' + Option("escape", "backslas
 class TextFile:
     """A delimited text file. Opening it finds the separator and the header."""
 
-    def __init__(self, path: Path, options: FileOptions, expected: Expected) -> None:
-        limits.check_limit(path.stat().st_size, limits.MAX_TEXT_BYTES, "bytes")
-        self._path = path
+    def __init__(self, file: File, options: FileOptions, expected: Expected) -> None:
+        limits.check_limit(file.size, limits.MAX_TEXT_BYTES, "bytes")
+        self._file = file
         self._options = options
         self._expected = expected
-        self._opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
         headers = map(self._header, options.delimiter or guessing.SEPARATORS)
         _, self.separator, header, self._header_end = max(headers, key=lambda choice: choice[0])
         self._names = column_names(header)
@@ -192,7 +191,10 @@ class TextFile:
     def _open(self, skipped_lines: int) -> Iterator[TextIO]:
         encoding = self._options.encoding
         try:
-            with self._opener(self._path, "rt", encoding=encoding or "utf-8-sig") as stream:
+            with (
+                self._open_bytes() as raw,
+                io.TextIOWrapper(raw, encoding or "utf-8-sig") as stream,
+            ):
                 next(islice(_lines(stream), skipped_lines, skipped_lines), None)
                 yield stream
         except UnicodeError:
@@ -200,10 +202,15 @@ class TextFile:
             advice = Text("Pass {} with the one it was saved in, {}", Option("encoding"), examples)
             raise InputError("it is not {} text. {}", encoding or "UTF-8", advice) from None
 
+    @contextmanager
+    def _open_bytes(self) -> Iterator[Any]:
+        with self._file.open() as stream:
+            yield gzip.GzipFile(fileobj=stream, mode="rb") if self._file.suffix == ".gz" else stream
+
     def _count_lines(self) -> int:
         """Count roughly, and so refuse a file that is too large far sooner than parsing would."""
         lines = 0
-        with self._opener(self._path, "rb") as stream:
+        with self._open_bytes() as stream:
             while data := stream.read(2**20):
                 lines += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
                 limits.check_size(lines - self._header_end, len(self._names))

@@ -34,6 +34,9 @@ class FileOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     id_lag: Annotated[
         dict[str, int], _help("COLUMN=1: the active party's June meets the partners' May.")
     ] = {}
+    query: Annotated[
+        str | None, _help("The SELECT that gives the table, if that is the URL of a database.")
+    ] = None
     encoding: Annotated[
         str | None, _help("Encoding of a text file, such as gbk. Default: UTF-8.")
     ] = None
@@ -125,6 +128,10 @@ class TableOptions(FileOptions, frozen=True, kw_only=True):
     split_by: Annotated[
         str | None,
         _help("Column whose latest dates, or whole groups, validate. Not a feature. '' clears it."),
+    ] = None
+    validation_query: Annotated[
+        str | None,
+        _help("The SELECT that gives validation rows, by default from the table's own database."),
     ] = None
     monotone: Annotated[
         dict[str, int], _help("COLUMN=1 if scores may only rise with it, COLUMN=-1 if only fall.")

@@ -1,6 +1,5 @@
-"""The reader that turns a file or a DataFrame into a `Table`, for every algorithm."""
+"""The reader that turns a file, a query or a DataFrame into a `Table`, for every algorithm."""
 
-import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,6 +16,7 @@ from vfl.tables.cells import quote, quote_all, tidy
 from vfl.tables.column_options import with_column_options
 from vfl.tables.columns import learn_column, read_column
 from vfl.tables.ids import with_id_options
+from vfl.tables.locations import is_database, shown
 from vfl.tables.options import FileOptions, TableOptions, by_column
 from vfl.tables.outcomes import OutcomeColumns, read_outcomes
 from vfl.tables.rows import LoadedTable, append_validation, read_rows
@@ -52,10 +52,15 @@ def read_training_table(
         offset = options.offset if labelled else None
         if offset is not None and not id_required:
             raise InputError("{} is not for horizontal jobs", Option("offset"))
+        if validation is not None and not is_database(source) and is_database(validation):
+            options = amend(
+                options, query=None, validation_query=options.validation_query or options.query
+            )
         known = amend(earlier or Schema(), id_required=id_required, offset=offset)
         loaded = _read_for_training(source, options, labelled, known, optional, agreed)
     if validation is not None and len(loaded.table):
         with _naming_source(party, validation):
+            options = _for_validation(options, source, validation)
             held_out = _read_with_schema(validation, options, loaded.schema, labelled, not labelled)
             loaded = append_validation(loaded, held_out)
     loaded.warnings.extend(diagnostics.validation_warnings(loaded.table))
@@ -82,13 +87,30 @@ def _naming_source(party: str, source: Source) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        name = os.fspath(source) if isinstance(source, str | os.PathLike) else type(source).__name__
-        raise InputError("{}, {}: {}", party, name, error.text) from None
+        raise InputError("{}, {}: {}", party, shown(source), error.text) from None
+
+
+def _for_validation(options: TableOptions, source: Source, validation: Source) -> TableOptions:
+    """Return the options with the validation table's query, which is by default the table's."""
+    if not is_database(validation):
+        if options.validation_query:
+            raise InputError("{} needs the URL of a database", Option("validation_query"))
+        return amend(options, query=None)
+    query = options.validation_query or options.query
+    if is_database(source) and (validation, query) == (source, options.query):
+        raise InputError("pass {} to select other rows than training's", Option("validation_query"))
+    return amend(options, query=query)
 
 
 def _open(
-    source: Source, options: FileOptions, schema: Schema, label: str | None, as_text: Sequence[str]
+    source: Source,
+    options: FileOptions,
+    schema: Schema,
+    label: str | None,
+    as_text: Sequence[str],
+    keep_order: bool = False,
 ) -> Sheet:
+    """Open a source. Unless told to `keep_order`, sort a query's rows, so that runs repeat."""
     named = [*(options.id or schema.id or ["id"]), *(options.join_on or schema.join_on)]
     ids = set(map(name_key, named))
     labels = set() if label is None else {name_key(label)}
@@ -99,6 +121,8 @@ def _open(
     texts = ids.union(date_formats, map(name_key, ["", *as_text, *not_numbers]))
     expected = Expected(names, ids, texts, labels, schema.version)
     sheet = open_sheet(source, options, expected, schema)
+    if sheet.is_unordered and not keep_order:
+        sheet.sort(named, ignored=options.drop if isinstance(options, TableOptions) else ())
     return replace(sheet, date_formats=date_formats, version=schema.version)
 
 
@@ -172,7 +196,8 @@ def _read_with_schema(
 ) -> LoadedTable:
     labelling = options if labelled and isinstance(options, TableOptions) else None
     named = asked.options if asked else labelling
-    sheet = _open(source, options, schema, named.label if named else None, ())
+    gets_scores = not partner and named is None  # which are expected in the order of the rows
+    sheet = _open(source, options, schema, named.label if named else None, (), gets_scores)
     if not len(sheet):
         raise InputError("it has no rows")
     schema = with_id_options(schema, options, sheet, partner)

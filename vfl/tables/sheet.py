@@ -2,16 +2,28 @@
 
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from protocol.errors import InputError
 from protocol.text import Option, Text
-from vfl.tables.cells import Cells, RowNumbers, Values, in_basic_type, quote, quote_all, tidy
+from vfl.tables.cells import (
+    Cells,
+    RowNumbers,
+    Values,
+    cell_text,
+    in_basic_type,
+    quote,
+    quote_all,
+    tidy,
+)
 from vfl.tables.schema import Notation, Schema
 
 FIRST_UNNAMED = "Unnamed: 0"  # as pandas calls it, so a file and its DataFrame agree
@@ -43,6 +55,7 @@ class Sheet:
     warnings: list[str] = field(default_factory=list)
     rows: np.ndarray | None = None  # positions in `columns` of the rows kept, if not all
     version: int = Schema().version
+    is_unordered: bool = False  # its source may give the same rows in another order next time
 
     def __len__(self) -> int:
         return len(self.places.numbers)
@@ -57,6 +70,22 @@ class Sheet:
         """Leave out the other rows from now on. Nothing is copied until a column is read."""
         self.rows = np.flatnonzero(mask) if self.rows is None else self.rows[mask]
         self.places = RowNumbers(self.places.unit, self.places.numbers[mask])
+
+    def sort(self, first: Iterable[str], ignored: Iterable[str]) -> None:
+        """Order the rows by the columns named `first`, and then by all that are not `ignored`."""
+        leading = [column for name in first for column in self.matches(name)]
+        left_out = {column for name in ignored for column in self.matches(name)} - {*leading}
+        keys = {}
+        for column in dict.fromkeys([*leading, *range(len(self.names))]):
+            if column not in left_out:
+                with suppress(InputError):  # it is refused later, if it is used
+                    keys[str(column)] = self.cells(column).values
+        if keys:
+            order = np.asarray(
+                pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys])
+            )
+            self.rows = order if self.rows is None else self.rows[order]
+            self.places = RowNumbers(self.places.unit, self.places.numbers[order])
 
     def cells(self, column: int) -> Cells:
         name = self.names[column]
@@ -118,6 +147,13 @@ class Sheet:
 def name_key(name: str) -> str:
     """The form in which column names are compared."""
     return (tidy(name) or FIRST_UNNAMED).casefold()
+
+
+def label_text(label: Any) -> str:
+    """The name for a label of pandas, which may be a number or have several levels."""
+    if isinstance(label, tuple):
+        return "_".join(filter(None, map(cell_text, label)))
+    return cell_text(label)
 
 
 def column_names(header: Iterable[str]) -> list[str]:

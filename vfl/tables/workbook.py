@@ -4,7 +4,6 @@ import itertools
 import re
 import warnings
 import zipfile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,20 +12,21 @@ from protocol.errors import InputError
 from protocol.text import Option
 from vfl.tables import guessing, limits
 from vfl.tables.cells import RowNumbers, abridge, cell_text, from_objects, quote, quote_all
+from vfl.tables.files import File
 from vfl.tables.options import FileOptions
 from vfl.tables.schema import Notation
 from vfl.tables.sheet import Expected, Sheet, column_names, name_key
 
 
 def read_workbook(
-    path: Path, options: FileOptions, expected: Expected, notation: Notation
+    workbook: File, options: FileOptions, expected: Expected, notation: Notation
 ) -> Sheet:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with workbook.open() as file, zipfile.ZipFile(file) as archive:
             unzipped = sum(entry.file_size for entry in archive.infolist())
         limits.check_limit(unzipped, limits.MAX_WORKBOOK_BYTES, "bytes when unzipped")
         # openpyxl's warnings are about styles and drawings, not values.
-        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+        with workbook.open() as file, warnings.catch_warnings(action="ignore"):
             return _read(file, options, expected, notation)
     except InputError:
         raise
