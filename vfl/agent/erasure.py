@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from protocol.errors import InputError
+from protocol.errors import InputError, Transient
 from vfl.agent.id_list_file import read_table_ids
 from vfl.agent.listed_ids import read_listed_ids
 from vfl.agent.policy_place import granted_tables
@@ -30,6 +30,7 @@ from vfl.store.manifest import Manifest
 from vfl.store.runs import party_folders
 from vfl.store.summary import RunSummary
 from vfl.store.trained_on import TrainedOn, discard_record
+from vfl.tables.locations import shown
 
 
 class _Run(NamedTuple):
@@ -38,8 +39,10 @@ class _Run(NamedTuple):
     name: str  # as `vfl withdraw` takes it
 
 
-def erase_customers(out: Path, source: Path, note: Callable[[str], None]) -> Receipt:
-    """Erase the customers that the file `source` lists, from the agent whose folder is `out`.
+def erase_customers(
+    out: Path, source: str | Path, note: Callable[[str], None], query: str | None = None
+) -> Receipt:
+    """Erase the customers that the table `source` lists, from the agent whose folder is `out`.
 
     This returns only when no running job uses them. `note` is told if that takes long, and the
     causes of the receipt's warnings, which may quote an id.
@@ -58,10 +61,10 @@ def erase_customers(out: Path, source: Path, note: Callable[[str], None]) -> Rec
         }
         if not tables and not schemas:
             raise InputError(f"{out} does not know its tables yet: start the agent with a grant")
-        listed = read_listed_ids(source, tables, schemas)
-        receipt = Receipt(now(), str(source), listed.count)
+        listed = read_listed_ids(source, tables, schemas, query)
+        receipt = Receipt(now(), shown(source), listed.count)
         for owner, error in listed.problems.items():
-            note(f"for {owner}, {source}: {error.text.flags}")
+            note(f"for {owner}, {shown(source)}: {error.text.flags}")
             receipt.warnings.append(f"the file has no ids that {owner} can read")
         erasure_list.create()
         key = erasure_list.read().key
@@ -149,7 +152,7 @@ def _search_tables(
     for name, settings in tables.items():
         try:
             is_erased = erased_rows(read_table_ids(settings.data, settings.table_options()), erased)
-        except InputError as error:
+        except (InputError, Transient) as error:
             note(f"the table {name}: {error.text.flags}")
             receipt.warnings.append(f"the table {name} could not be searched for them")
         else:

@@ -20,6 +20,7 @@ from vfl.config.grant import Contact
 from vfl.config.policy import Policy
 from vfl.reports.spending import balances
 from vfl.store.ledger import Ledger
+from vfl.tables.locations import is_readable
 
 
 class LinkState(msgspec.Struct, omit_defaults=True):
@@ -125,9 +126,9 @@ class AgentState:
         )
         reported = ledger.problems()
         for table, path in self._table_files().items():
-            is_usable = os.access(path, os.R_OK) and table_subject(table) not in reported
+            is_usable = is_readable(path) and table_subject(table) not in reported
             usable.add_metric([table], is_usable)
-            with suppress(OSError):
+            with suppress(OSError):  # as for a URL
                 age.add_metric([table], time.time() - os.stat(path).st_mtime)
         return [age, usable]
 

@@ -13,6 +13,7 @@ from vfl.config.settings import Settings
 from vfl.session.erased_rows import Spelling
 from vfl.tables.cells import quote_all
 from vfl.tables.ids import with_id_options
+from vfl.tables.locations import is_database, shown
 from vfl.tables.options import FileOptions
 from vfl.tables.schema import Schema
 from vfl.tables.sheet import Sheet, name_key
@@ -32,7 +33,10 @@ class ListedIds:
 
 
 def read_listed_ids(
-    source: Path, tables: Mapping[str, Settings], models: Mapping[str, Schema]
+    source: str | Path,
+    tables: Mapping[str, Settings],
+    models: Mapping[str, Schema],
+    query: str | None = None,
 ) -> ListedIds:
     """Read a list of ids as each table and each model reads ids.
 
@@ -42,7 +46,7 @@ def read_listed_ids(
     names = [name for given in options.values() for name in (*given.id, *given.join_on)]
     names += [name for schema in models.values() for name in schema.id]
     try:
-        sheet = open_ids(source, names, FileOptions())
+        sheet = open_ids(source, names, FileOptions(query=query))
         schemas = {
             f"the table {name}": with_id_options(Schema(), given, sheet, partner=True)
             for name, given in options.items()
@@ -56,8 +60,8 @@ def read_listed_ids(
                 listed.table_columns[name] = tuple(listed_columns(sheet, schema))
     except InputError as error:
         names_option = error.text.flags != error.text.keywords
-        advice = _NO_OPTIONS if names_option else ""
-        raise InputError("{}: {}{}", source, error.text, advice) from None
+        advice = _NO_OPTIONS if names_option and not (query or is_database(source)) else ""
+        raise InputError("{}: {}{}", shown(source), error.text, advice) from None
     if schemas:
         _read_as(models, sheet, listed, schemas.values())
     return listed

@@ -1,5 +1,6 @@
 """The preparation of a granted offer: its folders, its budget, its runner and its request."""
 
+import os
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -28,7 +29,7 @@ class _AgentHost(Host):
     """The agent as the host of a job, which logs findings and records the state of its table."""
 
     def __init__(self, grant: Grant, training: bool, usage: UsageRecord, log: Progress) -> None:
-        self._table_file = Path(grant.settings["data"])
+        self._table_file = grant.settings["data"]
         self._subject = table_subject(grant.table)
         self._training = training
         self._usage = usage
@@ -36,7 +37,7 @@ class _AgentHost(Host):
 
     def table_was_loaded(self, rows: int) -> None:
         version = None
-        if self._training and self._table_file.is_file():
+        if self._training and os.path.isfile(self._table_file):
             version = TableVersion.of(self._table_file)
         self._usage.note_table(rows, version)
         self._usage.ledger.report(self._subject, None)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from protocol.errors import InputError
+from vfl.tables.foreign import as_pandas
 
 
 def partition(
@@ -26,6 +27,7 @@ def partition(
     label. dirichlet: each class is divided in proportions drawn from Dirichlet(`alpha`). affine:
     iid, then each client's inputs become L x + d, with L - I and d random of norm `shift`.
     """
+    x = as_pandas(x)
     is_frame = isinstance(x, pd.DataFrame)
     if is_frame and not (isinstance(y, str) and y in x and scheme != "affine"):
         raise InputError("a DataFrame needs its label's name, and a scheme other than affine")

@@ -1,8 +1,9 @@
 """The guard that keeps partners' tables out of the pickle of a scikit-learn estimator.
 
-A pickle gets stored and handed on, so it must not hold other organisations' rows. But a parallel
-search also pickles estimators, to send them to its worker processes, and those need the tables.
-joblib does that with a pickler of its own, which alone is taught to carry them.
+A pickle gets stored and handed on, so it must not hold other organisations' rows, nor a URL with
+the password to them. But a parallel search also pickles estimators, to send them to its worker
+processes, and those need the tables. joblib does that with a pickler of its own, which alone is
+taught to carry them.
 """
 
 import secrets
@@ -10,15 +11,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-import pandas as pd
 from joblib.externals.loky.backend import reduction
 
 from protocol.errors import InputError
+from vfl.tables.foreign import is_frame
+from vfl.tables.locations import may_hold_secret
 
 
 @dataclass(frozen=True, repr=False)
 class OmittedTable:
-    """The placeholder that an unpickled estimator has in place of a DataFrame."""
+    """The placeholder that an unpickled estimator has in place of a DataFrame or a URL."""
 
     # Random, so that joblib's cache never takes estimators with different tables for the same.
     token: str
@@ -28,9 +30,9 @@ class OmittedTable:
 
 
 class _GuardedTable:
-    """A DataFrame in an estimator's state, on its way into a pickle or a copy."""
+    """A table in an estimator's state, on its way into a pickle or a copy."""
 
-    def __init__(self, table: pd.DataFrame) -> None:
+    def __init__(self, table: Any) -> None:
         self.table = table
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -44,13 +46,15 @@ reduction.register(_GuardedTable, lambda guarded: (_GuardedTable, (guarded.table
 
 
 def guard_tables(argument: Any) -> Any:
-    """Return the argument with each of its DataFrames wrapped, for `__getstate__`."""
-    return _replace(argument, pd.DataFrame, _GuardedTable)
+    """Return the argument with its DataFrames and secret URLs wrapped, for `__getstate__`."""
+    return _replace(
+        argument, lambda value: is_frame(value) or may_hold_secret(value), _GuardedTable
+    )
 
 
 def unguard_tables(argument: Any) -> Any:
     """Undo `guard_tables`, for `__setstate__`."""
-    return _replace(argument, _GuardedTable, lambda guarded: guarded.table)
+    return _replace(argument, _is_a(_GuardedTable), lambda guarded: guarded.table)
 
 
 def require_tables(name: str, argument: Any) -> None:
@@ -58,20 +62,24 @@ def require_tables(name: str, argument: Any) -> None:
 
     def refuse(_: OmittedTable) -> None:
         raise InputError(
-            "this estimator comes from a pickle, which holds no partner's table: "
+            "this estimator comes from a pickle, which holds no partner's table or password: "
             f"give the tables again with set_params({name}=...), or give paths before pickling"
         )
 
-    _replace(argument, OmittedTable, refuse)
+    _replace(argument, _is_a(OmittedTable), refuse)
 
 
-def _replace(value: Any, kind: type, replacement: Callable[[Any], Any]) -> Any:
-    """Replace every instance of `kind` within nested mappings, lists and tuples."""
-    if isinstance(value, kind):
+def _is_a(kind: type) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, kind)
+
+
+def _replace(value: Any, matches: Callable[[Any], bool], replacement: Callable[[Any], Any]) -> Any:
+    """Replace every value that `matches` within nested mappings, lists and tuples."""
+    if matches(value):
         return replacement(value)
     if isinstance(value, Mapping):
-        return {key: _replace(item, kind, replacement) for key, item in value.items()}
+        return {key: _replace(item, matches, replacement) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        items = [_replace(item, kind, replacement) for item in value]
+        items = [_replace(item, matches, replacement) for item in value]
         return items if isinstance(value, list) else tuple(items)
     return value

@@ -30,6 +30,8 @@ from vfl.config.fields import build, checked
 from vfl.config.idle import refuse_idle
 from vfl.reports.scores import Scored
 from vfl.store.loading import agreed_schema
+from vfl.tables.foreign import as_pandas
+from vfl.tables.locations import is_database
 from vfl.tables.options import FileOptions, TableOptions
 from vfl.tables.reader import read_scoring_table, read_training_table
 from vfl.tasks.changes import refuse_changes
@@ -66,11 +68,17 @@ class Simulation:
         return share.vector
 
     def predict(
-        self, data: Any, *, keep_index: bool = True, accept_changed: str | Sequence[str] = ()
+        self,
+        data: Any,
+        *,
+        keep_index: bool = True,
+        accept_changed: str | Sequence[str] = (),
+        query: str | None = None,
     ) -> pd.DataFrame:
-        """Score an array, a DataFrame or a path, and return the columns of a scores file."""
+        """Score an array, a DataFrame, a path or a URL, and return the columns of a scores file."""
+        data = as_pandas(data)
         accepted = build(FileOptions, {"accept_changed": accept_changed}).accept_changed
-        options = msgspec.structs.replace(self._options, accept_changed=accepted)
+        options = msgspec.structs.replace(self._options, accept_changed=accepted, query=query)
         share: Any = self.trained[_SERVER].share
         progress = _Warnings()
         table: Table
@@ -134,6 +142,8 @@ def simulate(
     if (test is not None or stragglers) and not isinstance(definition, Gradients):
         raise InputError(f"test and stragglers are not for {algorithm}")
 
+    if "query" in table_options and not any(map(is_database, [*clients, test])):
+        raise InputError("query needs a table that is the URL of a database")
     warnings = _Warnings()
     read = partial(_read, table_options=table_options, progress=warnings)
     tables = {name: read(data, name) for name, data in zip(names, clients, strict=True)}
@@ -161,7 +171,10 @@ def simulate(
 
 def _read(data: Any, name: str, table_options: dict[str, Any], progress: Progress) -> Table:
     options = build(TableOptions, table_options)
+    if not is_database(data):
+        options = msgspec.structs.replace(options, query=None)
     if not isinstance(data, tuple):
+        data = as_pandas(data)
         read = read_training_table(data, options, party=name, labelled=True, id_required=False)
         for warning in read.warnings:
             progress.warn(f"{name}: {warning}")

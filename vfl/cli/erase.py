@@ -14,9 +14,12 @@ from vfl.console.text import show, visible
 def erase(
     folder: Annotated[Path, typer.Argument(metavar="RUNS", help="The agent's folder.")],
     ids: Annotated[
-        Path,
+        str,
         typer.Option(metavar="FILE", help="A table of the customers' ids, under their header."),
     ],
+    query: Annotated[
+        str | None, typer.Option(metavar="SQL", help="The SELECT, if --ids is a database's URL.")
+    ] = None,
 ) -> None:
     """Remove customers from all that an agent keeps, and keep them out of its later jobs.
 
@@ -31,7 +34,7 @@ def erase(
     from vfl.agent.erasure import erase_customers
     from vfl.reports.receipt import receipt_text
 
-    receipt = erase_customers(folder, ids, _note)
+    receipt = erase_customers(folder, ids, _note, query)
     show(*receipt_text(receipt))
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ from vfl.cli.options import READING, Command, given_values, setting_flags, with_
 from vfl.cli.runners import option
 from vfl.config.settings import Settings
 from vfl.console.text import show
+from vfl.tables.locations import may_hold_secret, shown
 from vfl.tables.options import FileOptions
 
 _JOB = Path("job.toml")
@@ -109,11 +111,11 @@ def accept(
     ours = find_or_create_identity(name, Path(KEYS))
     if not is_known:
         _write_new(theirs, invitation.certificate.pem)
-    _write_new(_POLICY, policy)
+    _write_new(_POLICY, policy, private=may_hold_secret(data))
     show(
         f"wrote {_POLICY} and {theirs}, with this party's private key in {KEYS}/",
         f"{inviter}, at {invitation.address}, may {', '.join(GRANTED_TASKS)}",
-        f"columns of {data} that it may learn from: {len(columns):,}",
+        f"columns of {shown(data)} that it may learn from: {len(columns):,}",
         f"fingerprint of {inviter}: {invitation.certificate.fingerprint}",
         f"fingerprint of {name}: {ours.fingerprint}",
         "",
@@ -143,6 +145,6 @@ def _refuse_existing(paths: Iterable[Path]) -> None:
             raise InputError(f"{path} exists already: move it away, or work in another folder")
 
 
-def _write_new(path: Path, content: bytes) -> None:
-    with path.open("xb") as file:
+def _write_new(path: Path, content: bytes, private: bool = False) -> None:
+    with open(path, "xb", opener=partial(os.open, mode=0o600 if private else 0o666)) as file:
         file.write(content)

@@ -18,7 +18,7 @@ from protocol.errors import InputError
 from protocol.text import Option, flag
 from vfl.config.algorithms import ALGORITHMS, algorithm_names, users_of
 from vfl.config.fields import bare, fields_of
-from vfl.config.settings import Machine, Paths, Settings, read_settings
+from vfl.config.settings import QUERIES, Machine, Paths, Settings, read_settings
 from vfl.tables.options import FileOptions, TableOptions
 
 Command = Callable[..., None]
@@ -39,6 +39,7 @@ _AT_SCORING = (
     "threads",
     "max_audit_bytes",
     "max_stale",
+    "refresh",
     *_WAITS,
 )
 _NOT_SPLIT_AT_COMMAS = ("missing", "date_format")
@@ -47,6 +48,7 @@ _METAVARS = {
     **dict.fromkeys(("edges", "special_codes"), "COLUMN=X,X"),
     "publish": "COLUMN=NAME",
     "exclude": "PARTY:COLUMN",
+    **dict.fromkeys(QUERIES, "SQL"),
     "id_lag": "COLUMN=N",
     **dict.fromkeys(("id_format", "date_format"), "[COLUMN=]FORMAT"),
     "class_weight": "LABEL=WEIGHT",
@@ -55,7 +57,7 @@ _METAVARS = {
     "classes": "A,B,C",
     "dp_scales": "COLUMN=X,X",
     **dict.fromkeys(("dask", "host"), "ADDRESS"),
-    **dict.fromkeys((*_WAITS, "max_stale", "deadline", "round_deadline"), "SECONDS"),
+    **dict.fromkeys((*_WAITS, "max_stale", "refresh", "deadline", "round_deadline"), "SECONDS"),
     **dict.fromkeys(("data", "validation", "token_file", "access_log"), "FILE"),
     **dict.fromkeys(("tls_certificate", "tls_key"), "FILE"),
     **dict.fromkeys(("identity", "out", "alignments", "table_state"), "FOLDER"),

@@ -21,6 +21,7 @@ from vfl.config.file import check_names
 from vfl.config.grant import BUDGETS, DEFAULT_QUOTAS, Budget, Contact, Grant, Quota, Range
 from vfl.config.pins import PinEntry, parse_pins, read_pins
 from vfl.config.settings import resolved_settings
+from vfl.tables.locations import is_database, is_readable, shown
 
 POLICY_VERSION = 1
 _AGENT_SETTINGS = ("identity", "out", "alignments", "reconnect")  # settings that no table has
@@ -122,8 +123,8 @@ def load_policy(path: Path, tasks: Collection[str]) -> Policy:
         for name, entry in file.tables.items():
             with _prefixing_errors(f"table {name}"):
                 tables[name] = _table(entry, folder)
-            if not os.access(data := tables[name]["data"], os.R_OK):
-                problems.append(f"table {name}: cannot read {data}")
+            if not is_readable(data := tables[name]["data"]):
+                problems.append(f"table {name}: cannot read {shown(data)}")
         for number, entry in enumerate(file.grants, 1):
             with _prefixing_errors(f"grant {number}"):
                 try:
@@ -157,8 +158,11 @@ def _table(entry: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     if misplaced:
         raise InputError(f"{min(misplaced)} is not a setting of a table")
     if not isinstance(entry.get("data"), str):
-        raise InputError('it needs a file, such as data = "customers.csv"')
-    return resolved_settings(entry, folder)
+        raise InputError('it needs a file or a URL, such as data = "customers.csv"')
+    settings = resolved_settings(entry, folder)
+    if is_database(settings["data"]) and not settings.get("query"):
+        raise InputError('a database needs a query, such as query = "SELECT * FROM customers"')
+    return settings
 
 
 def _grant(

@@ -5,6 +5,7 @@ They form one flat namespace, spelled alike as flags, in a settings file and as 
 
 import os
 from collections.abc import Collection, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,8 @@ from msgspec import Meta
 from parties.core.limits import Limits
 from protocol.errors import InputError
 from vfl.config.fields import build, checked, read_toml, refuse_unknown, underscored
+from vfl.tables.foreign import as_pandas
+from vfl.tables.locations import is_database, refuse_url, resolved
 from vfl.tables.options import FileOptions, TableOptions
 
 SETTINGS_VERSION = 1
@@ -22,7 +25,7 @@ SETTINGS_VERSION = 1
 class Paths(msgspec.Struct, frozen=True, kw_only=True):
     """The settings that name a party's files and folders."""
 
-    data: Annotated[str | None, Meta(description="This party's table.")] = None
+    data: Annotated[str | None, Meta(description="This party's table: a path or a URL.")] = None
     validation: Annotated[
         str | None, Meta(description="A second table, whose rows validate the model.")
     ] = None
@@ -79,6 +82,10 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
         float,
         Meta(ge=0, description="Seconds that a service goes on after its table became unreadable."),
     ] = 3600.0
+    refresh: Annotated[
+        float,
+        Meta(ge=1, description="Seconds after which a service reloads a table that is at a URL."),
+    ] = 3600.0
     reuse_alignment: Annotated[
         bool, Meta(description="Keep and reuse alignments, with partners that keep them too.")
     ] = True
@@ -111,6 +118,7 @@ COLUMN_SETTINGS = (
 _LABEL_SETTINGS = ("label", "positive_label", "weight", "offset", "class_weight", "split_by")
 _CLEARABLE = ("weight", "split_by")
 _KEPT_IN_SCHEMA = {"id_format", "join_on", "id_lag", "date_format"}  # for its own columns alone
+QUERIES = ("query", "validation_query")  # never stored, since one may hold a secret
 _PER_FILE_SETTINGS = set(FileOptions.__struct_fields__) - {"id", "missing"}
 
 
@@ -123,7 +131,7 @@ class Settings:
 
     def __init__(self, given: Mapping[str, Any]) -> None:
         refuse_unknown(given, NAMES, "a setting")
-        # From Python, a table may be a DataFrame or arrays instead of a path.
+        # From Python, a table may be a DataFrame of any kind, or arrays, instead of a path.
         tables = {
             name: given[name]
             for name in ("data", "validation")
@@ -135,8 +143,9 @@ class Settings:
             self.given |= checked(group, plain)
         paths = build(Paths, plain)
         machine = build(Machine, plain)
-        self.data: Any = tables.get("data", paths.data)
-        self.validation: Any = tables.get("validation", paths.validation)
+        self._data = tables.get("data", paths.data)
+        self._validation = tables.get("validation", paths.validation)
+        refuse_url(paths.out)
         self.identity = paths.identity
         self.out = Path(paths.out)
         self.alignments = None if paths.alignments is None else Path(paths.alignments)
@@ -150,8 +159,22 @@ class Settings:
         self.reconnect = machine.reconnect
         self.liveness = machine.liveness
         self.max_stale = machine.max_stale
+        self.refresh = machine.refresh
         self.max_audit_bytes = machine.max_audit_bytes
         self.keep_training_rows = build(Measuring, plain).keep_training_rows
+
+    @cached_property
+    def data(self) -> Any:
+        """The party's table. One of Polars or Arrow is converted when it is first needed."""
+        return as_pandas(self._data)
+
+    @cached_property
+    def validation(self) -> Any:
+        """The validation table, which `validation_query` alone finds in the party's database."""
+        has_query = self._validation is None and self.given.get("validation_query")
+        if has_query and is_database(self._data):
+            return self._data
+        return as_pandas(self._validation)
 
     def changed(self, **changes: Any) -> "Settings":
         """Return a copy in which the owner has also stated `changes`."""
@@ -186,7 +209,7 @@ class Settings:
             names |= set(TableOptions.__struct_fields__)
         if role == "passive":
             names -= set(_LABEL_SETTINGS)
-        names -= _KEPT_IN_SCHEMA
+        names -= {*_KEPT_IN_SCHEMA, *QUERIES}
         kept = {name: value for name, value in self._merged_over(stored).items() if name in names}
         for name in kept.keys() & COLUMN_SETTINGS:
             value = kept[name]
@@ -233,5 +256,5 @@ def resolved_settings(content: Mapping[str, Any], folder: Path) -> dict[str, Any
     content = underscored(content)
     settings = Settings(content).given | checked(Paths, content)
     for name in settings.keys() & Paths.__struct_fields__:
-        settings[name] = str(folder / os.path.expanduser(settings[name]))
+        settings[name] = resolved(settings[name], folder)
     return settings

@@ -17,6 +17,7 @@ from protocol.errors import InputError
 from protocol.text import Option
 from vfl.console.failures import is_transient
 from vfl.store.files import sync
+from vfl.tables.locations import local_path, refuse_url
 
 Content = bytes | Callable[[BinaryIO], object]  # the bytes, or a function that writes them
 
@@ -44,6 +45,7 @@ def opening(path: Path) -> bytes:
 
 def check_output(path: Path, kind: OutputKind) -> None:
     """Raise `InputError` unless an output of `kind` can be written to `path` and loses nothing."""
+    refuse_url(path)
     with _refusing(path):
         if path.is_dir():
             raise InputError(f"cannot write {path}: it is a folder")
@@ -67,6 +69,7 @@ def check_output(path: Path, kind: OutputKind) -> None:
 
 def check_output_folder(folder: Path, files: Mapping[str, OutputKind]) -> None:
     """Like `check_output`, for a folder that may not exist yet and the named files in it."""
+    refuse_url(folder)
     with _refusing(folder):
         nearest = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
         if not nearest.is_dir():
@@ -80,11 +83,9 @@ def check_output_folder(folder: Path, files: Mapping[str, OutputKind]) -> None:
 def refuse_input(path: Path, inputs: Iterable[object]) -> None:
     """Raise `InputError` if `path` is one of a command's inputs, or lies in one that is a folder.
 
-    `inputs` may hold DataFrames and None, which no output can harm.
+    `inputs` may hold DataFrames, None and tables on other machines, which no output can harm.
     """
-    places = [
-        Path(source).expanduser() for source in inputs if isinstance(source, str | os.PathLike)
-    ]
+    places = [place for source in inputs if (place := local_path(source))]
     with _refusing(path):
         for place in filter(Path.exists, places):
             if path.exists() and path.samefile(place):

@@ -67,6 +67,7 @@ class LocalRunner:
         model_object: Any = None,
     ) -> None:
         settings.check([party.name for party in plan.parties])
+        settings.check_queries(plan.parties)
         self.plan = plan
         self.settings = settings
         self._progress = progress
@@ -258,7 +259,7 @@ def _is_frame(table: object) -> bool:
     import pandas as pd
 
     if not isinstance(table, pd.DataFrame):
-        raise InputError(f"a table is a path or a pandas DataFrame, not a {type(table).__name__}")
+        raise InputError(f"a table is a path, a URL or a DataFrame, not a {type(table).__name__}")
     return True
 
 

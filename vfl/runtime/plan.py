@@ -11,10 +11,11 @@ from protocol.text import Option, key_and_flag
 from vfl.config.algorithms import find_algorithm
 from vfl.config.fields import build
 from vfl.config.file import check_names
-from vfl.config.settings import COLUMN_SETTINGS, Settings
+from vfl.config.settings import COLUMN_SETTINGS, QUERIES, Settings
 from vfl.store.folder import RunFolder
 from vfl.store.manifest import Manifest
 from vfl.store.runs import leading_folder
+from vfl.tables.locations import is_database, refuse_url
 from vfl.tables.options import FileOptions
 
 _SET_BY_LAUNCHER = ("data", "identity", "out")
@@ -62,6 +63,7 @@ class Plan:
         if definition.has_arbiter(parameters):
             parties.append(LocalParty("arbiter", "arbiter"))
         check_names(party.name for party in parties)
+        refuse_url(out)
         if out.exists() and not out.is_dir():
             raise InputError("{} is a file, and {} names a folder", out, Option("out"))
         return cls(
@@ -152,11 +154,19 @@ class LocalSettings:
         if "validation" in self.shared:
             raise InputError("a validation table belongs to one party, not to settings for all")
 
+    def check_queries(self, parties: Sequence[LocalParty]) -> None:
+        """Refuse a query for all parties that none would run."""
+        for name in QUERIES:
+            if self.shared.get(name) and not any(map(self._reads_database, parties)):
+                raise InputError("{} needs a table that is the URL of a database", Option(name))
+
     def of_party(self, party: LocalParty) -> dict[str, Any]:
         """Merge one party's settings. Its own replace shared ones, but lists of columns add up."""
         shared = Settings(self.shared).given
         own_settings = Settings(self.by_party.get(party.name, {}))
         own = own_settings.given
+        if not self._reads_database(party):
+            shared = {name: value for name, value in shared.items() if name not in QUERIES}
         merged = shared | own
         for name in shared.keys() & own.keys() & set(COLUMN_SETTINGS):
             if isinstance(own[name], dict):
@@ -180,6 +190,10 @@ class LocalSettings:
         if own_settings.validation is not None:
             merged["validation"] = own_settings.validation
         return merged
+
+    def _reads_database(self, party: LocalParty) -> bool:
+        validation = self.by_party.get(party.name, {}).get("validation")
+        return is_database(party.data) or is_database(validation)
 
     def optional_columns(self, name: str) -> list[str]:
         """Return the columns that a party's table may lack, because they were named for all."""

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import TypeGuard
 from urllib.parse import quote, unquote
 
+from protocol.errors import InputError
+
 # As in s3://, postgresql+psycopg:// or simplecache::s3://.
 _URL = re.compile(r"(\w[\w+.-]+)(::[\w+.-]+)*://")
 # What may hold a secret. `Path` leaves one slash of a URL's two.
@@ -51,6 +53,18 @@ def resolved(location: str, folder: Path) -> str:
     if url := _FILE_URL.fullmatch(location):
         return url[1] + resolved(url[2], folder)
     return location
+
+
+def is_readable(location: str) -> bool:
+    """Whether a table's file can be opened. Only reading one that is elsewhere would tell."""
+    path = local_path(location)
+    return path is None or os.access(path, os.R_OK)
+
+
+def refuse_url(out: str | os.PathLike[str]) -> None:
+    """Refuse a URL as the place of an output, which would become a local folder such as `s3:`."""
+    if re.search(r"(^|/)\w[\w+.-]+:/", os.fspath(out)):
+        raise InputError(f"cannot write {shown(out)}: results go to a path on this machine")
 
 
 def shown(source: object) -> str:

@@ -52,7 +52,9 @@ def read_training_table(
         offset = options.offset if labelled else None
         if offset is not None and not id_required:
             raise InputError("{} is not for horizontal jobs", Option("offset"))
-        if validation is not None and not is_database(source) and is_database(validation):
+        if options.validation_query and not is_database(validation):
+            raise InputError("{} needs the URL of a database", Option("validation_query"))
+        if not is_database(source) and is_database(validation):
             options = amend(
                 options, query=None, validation_query=options.validation_query or options.query
             )
@@ -93,8 +95,6 @@ def _naming_source(party: str, source: Source) -> Iterator[None]:
 def _for_validation(options: TableOptions, source: Source, validation: Source) -> TableOptions:
     """Return the options with the validation table's query, which is by default the table's."""
     if not is_database(validation):
-        if options.validation_query:
-            raise InputError("{} needs the URL of a database", Option("validation_query"))
         return amend(options, query=None)
     query = options.validation_query or options.query
     if is_database(source) and (validation, query) == (source, options.query):

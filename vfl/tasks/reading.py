@@ -1,6 +1,8 @@
 """The reading of a party's table as its settings say, for training or for scoring."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +25,7 @@ from vfl.store.folder import RunFolder
 from vfl.store.manifest import Manifest
 from vfl.store.profiles import find_profile
 from vfl.store.stamps import require_unchanged
+from vfl.tables.locations import is_url
 from vfl.tables.options import TableOptions
 from vfl.tables.schema import Schema
 from vfl.tasks.changes import refuse_changes, with_summaries
@@ -50,7 +53,10 @@ def read_for_training(
     options = party.settings.table_options(stored)
     limits = party.settings.limits(stored)
     state = table_state_of(party, limits)
-    with require_unchanged(party.settings.data, party.settings.validation):
+    with (
+        _reporting_failure(party),
+        require_unchanged(party.settings.data, party.settings.validation),
+    ):
         loaded = read_training_table(
             _source(party),
             options,
@@ -104,11 +110,11 @@ def read_for_scoring(
 
     source = _source(party)
     if not isinstance(source, str | os.PathLike | pd.DataFrame):
-        raise InputError(f"a table is a path or a pandas DataFrame, not {type(source).__name__}")
+        raise InputError(f"a table is a path, a URL or a DataFrame, not {type(source).__name__}")
     _require_agreed(schema, party)
     options = party.settings.table_options()
     partner = party.role == "passive"
-    with require_unchanged(party.settings.data):
+    with _reporting_failure(party), require_unchanged(party.settings.data):
         loaded = read_scoring_table(
             source, options, schema, party=party.name, partner=partner, asked=asked
         )
@@ -155,6 +161,17 @@ def _check_offset(party: Party, earlier: Manifest | None, screening: bool) -> No
         raise InputError(
             "the earlier model has no offset: leave out {}, or train a new model", Option("offset")
         )
+
+
+@contextmanager
+def _reporting_failure(party: Party) -> Iterator[None]:
+    """Tell the host if a table at a URL cannot be read, which only trying it shows."""
+    try:
+        yield
+    except InputError:
+        if is_url(party.settings.data):
+            party.host.table_is_unusable("it could not be read when it was last needed")
+        raise
 
 
 def _without_erased(loaded: "LoadedTable", party: Party) -> "LoadedTable":
