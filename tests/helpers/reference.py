@@ -27,7 +27,7 @@ a key under `[parameters]` in a [job file](deployment.md#the-job-file), and a fl
 """
 STUB_HEADER = """# `make reference` writes this file from the structs of parameters.
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 from parties.core.parameters import Objective

@@ -47,6 +47,7 @@ VALUES = {
         "cox-nloglik": "cox_nloglik",
     },
 }
+MAY_BE_FUNCTIONS = ("objective", "eval_metric")
 _PRIVATE = {"n_jobs": "threads", "nthread": "threads", "monotone_constraints": "monotone"}
 
 
@@ -67,8 +68,11 @@ def with_our_names(parameters: Mapping[str, Any], ours: Collection[str]) -> dict
 
 
 def with_our_values(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """Replace XGBoost's values, such as "binary:logistic", by ours."""
-    return {
-        name: VALUES.get(name, {}).get(value, value) if isinstance(value, str) else value
-        for name, value in parameters.items()
-    }
+    """Replace XGBoost's values, such as "binary:logistic" or a function, by those of a job."""
+    return {name: _our_value(name, value) for name, value in parameters.items()}
+
+
+def _our_value(name: str, value: Any) -> Any:
+    if name in MAY_BE_FUNCTIONS and callable(value):
+        return "custom"
+    return VALUES.get(name, {}).get(value, value) if isinstance(value, str) else value

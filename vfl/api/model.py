@@ -1,7 +1,7 @@
 """The Python interface to a model. A fitted one is a run folder, as `vfl train` writes."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
@@ -12,10 +12,12 @@ import pandas as pd
 
 from parties.core.calibration import Method
 from parties.core.context import Progress
+from parties.core.hooks import Hooks
 from protocol.errors import InputError
 from vfl.api import saving
 from vfl.api.arguments import PartySettings, PathLike, active_table, local_settings, named_tables
 from vfl.api.fitted import Fitted
+from vfl.api.functions import UserFunctions
 from vfl.api.indexes import indexed_like
 from vfl.api.remote import Membership
 from vfl.api.shap_format import require_shap, shap_explanation
@@ -83,6 +85,7 @@ class Model(Fitted):
         resume: bool = False,
         overwrite: bool = False,
         init_model: "Model | PathLike | None" = None,
+        callbacks: Sequence[Any] | None = None,
         verbose: bool = True,
         **shared: Any,
     ) -> Self:
@@ -90,6 +93,9 @@ class Model(Fitted):
 
         Without `out`, the run folder is a temporary one, which `save` copies. Clients that are
         `(X, y)` arrays, or that train a model object, run as threads of this process instead.
+
+        `callbacks` follow XGBoost's `TrainingCallback`, and can stop vertical SecureBoost. They run
+        in this process, as does a function that was given as `objective` or `eval_metric`.
         """
         if resume and out is None:
             raise InputError("resume needs `out`, the folder of the interrupted run")
@@ -104,19 +110,24 @@ class Model(Fitted):
         stated = self._stated(self.get_params())
         others = named_tables(passive) + named_tables(clients)
         membership = _membership_in(job, name, active, others, private)
-        with PythonDisplay(verbose) as progress:
+        parameters = self.get_params()
+        functions = UserFunctions(parameters["objective"], parameters.get("eval_metric"), callbacks)
+        hooks = functions.hooks
+        with PythonDisplay(verbose) as progress, functions.training(progress):
             if membership is None:
                 holders = name_parties(
                     active_table(active), named_tables(passive), named_tables(clients)
                 )
                 names = [party.name for party in holders]
                 private.add_validation(named_tables(validation), names)
-                self._fit_locally(request, stated, holders, private, run, progress)
+                self._check_callbacks(hooks, holders[0].role)
+                self._fit_locally(request, stated, holders, private, run, progress, hooks)
             else:
                 private.add_validation(named_tables(validation), [membership.name])
                 agreed = membership.training_job(self.algorithm, stated, self._chosen, self._search)
+                self._check_callbacks(hooks, agreed.role_of(membership.name))
                 with membership.runner(
-                    agreed, run, _table(active), private, progress, self._model_object()
+                    agreed, run, _table(active), private, progress, self._model_object(), hooks
                 ) as runner:
                     runner.run(request)
                 run = run / membership.name
@@ -307,6 +318,10 @@ class Model(Fitted):
     def _pool(self) -> PoolHandle:
         return PoolHandle()
 
+    def _check_callbacks(self, hooks: Hooks, role: str) -> None:
+        if hooks.plan.callbacks and (self.algorithm, role) != ("secureboost", "active"):
+            raise InputError("callbacks are for the active party of vertical SecureBoost")
+
     def _fit_locally(
         self,
         request: TrainRequest,
@@ -315,6 +330,7 @@ class Model(Fitted):
         settings: LocalSettings,
         run: Path,
         progress: Progress,
+        hooks: Hooks,
     ) -> None:
         """Train with every party on this machine: in processes or, if that cannot be, threads."""
         horizontal = holders[0].role == "client"
@@ -324,7 +340,7 @@ class Model(Fitted):
             plan = Plan.for_training(self.algorithm, stated, holders, run, self._search)
             # Clients have no part in scoring, so their processes need not stay.
             with nullcontext() if horizontal else self._pool.borrow() as pool:
-                LocalRunner(plan, settings, progress, pool=pool).run(request)
+                LocalRunner(plan, settings, progress, pool=pool, hooks=hooks).run(request)
         elif settings.by_party or request.resume or request.init_model:
             raise InputError(
                 "arrays and model objects train in this process, which has no "

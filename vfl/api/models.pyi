@@ -1,6 +1,6 @@
 # `make reference` writes this file from the structs of parameters.
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 from parties.core.parameters import Objective
@@ -13,7 +13,7 @@ class SecureBoost(Model):
     def __init__(
         self,
         *,
-        objective: Objective | XGBoostObjective | None = None,
+        objective: Objective | XGBoostObjective | Callable[..., object] | None = None,
         validation_fraction: float = 0.0,
         seed: int = 0,
         depth: int = 5,
@@ -55,6 +55,7 @@ class SecureBoost(Model):
             "gamma-deviance",
             "cox-nloglik",
         ]
+        | Callable[..., object]
         | None = None,
         early_stopping_rounds: int = 0,
         scheme: Literal["lattice", "paillier", "paillier-open"] = "paillier",

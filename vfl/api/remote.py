@@ -12,6 +12,7 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from parties.core.context import Progress
+from parties.core.hooks import NO_HOOKS, Hooks
 from protocol.errors import InputError
 from vfl.config.algorithms import users_of
 from vfl.config.fields import underscored
@@ -19,6 +20,7 @@ from vfl.config.file import Job, read_job_file
 from vfl.config.settings import Machine, Settings
 from vfl.runtime.party import PartyRunner
 from vfl.runtime.plan import LocalSettings
+from vfl.session.party import Host
 from vfl.store.folder import RunFolder
 from vfl.store.locks import locked
 
@@ -85,12 +87,17 @@ class Membership:
         settings: LocalSettings,
         progress: Progress,
         model_object: Any = None,
+        hooks: Hooks = NO_HOOKS,
     ) -> Iterator[PartyRunner]:
         """Open a runner of this party's side of `job`, with its `table` and the run folder."""
         stated = self.remembered | _own_settings(settings, self.name) | {"out": run}
         if table is not None:
             stated["data"] = table
-        runner = PartyRunner(job, self.name, Settings(stated), progress, model_object=model_object)
+        host = Host()
+        host.hooks = hooks
+        runner = PartyRunner(
+            job, self.name, Settings(stated), progress, host=host, model_object=model_object
+        )
         with _address_lock(job) if self.name == job.coordinator else nullcontext():
             yield runner
 

@@ -30,7 +30,10 @@ def constructor_signature(algorithm: str) -> inspect.Signature:
     for struct in structs:
         defaults = msgspec.structs.asdict(struct())
         for name, field in fields_of(struct).items():
-            keywords[name] = _keyword(name, _annotation_of(name, field.type), defaults[name])
+            annotation = _annotation_of(name, field.type)
+            if algorithm == "secureboost" and name in aliases.MAY_BE_FUNCTIONS:
+                annotation = annotation.replace("| None", "| Callable[..., object] | None")
+            keywords[name] = _keyword(name, annotation, defaults[name])
     has_trees = issubclass(structs[0], TreeParameters)
     for alias, name in aliases.NAMES.items():
         is_usual = has_trees or name == "seed"

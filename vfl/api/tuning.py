@@ -51,7 +51,9 @@ def tune(
     del best._search  # a later `fit` trains the winner alone
     manifest = best._folder().manifest()
     winner = parameters_for(manifest.definition, manifest.parameters)
-    return best.set_params(**msgspec.structs.asdict(winner))
+    values = msgspec.structs.asdict(winner)
+    # The manifest says only "custom" for a function, which the model keeps.
+    return best.set_params(**{name: values[name] for name in values if values[name] != "custom"})
 
 
 def _with_our_names(space: Any, model: Model) -> Any:

@@ -17,6 +17,7 @@ import numpy as np
 
 from parties.alignment.curve_lookup import BlindedList
 from parties.core.context import Progress
+from parties.core.hooks import Call, Hooks
 from protocol.errors import InputError
 from protocol.text import Text
 from protocol.transport.certificates import Identity
@@ -40,6 +41,7 @@ class _Launcher(Host, Progress):
         self._outgoing = outgoing
         self._send_lock = threading.Lock()
         self._may_proceed = threading.Event()
+        self._answers: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._last_blinded: BlindedList | None = None
 
     def listen(self) -> None:
@@ -47,9 +49,11 @@ class _Launcher(Host, Progress):
 
         The pipe closes when the launcher stops this party, and also if the launcher is killed.
         """
-        while message := pipe.read(self._incoming, pipe.Start | pipe.Proceed):
+        while message := pipe.read(self._incoming, pipe.Start | pipe.Proceed | pipe.HookAnswer):
             if isinstance(message, pipe.Proceed):
                 self._may_proceed.set()
+            elif isinstance(message, pipe.HookAnswer):
+                self._answers.put(message.content)
             else:
                 self._may_proceed.clear()
                 self.starts.put(message)
@@ -75,6 +79,10 @@ class _Launcher(Host, Progress):
         self.send(pipe.TableRead(sorted(absent)))
         if absent:
             self._may_proceed.wait()
+
+    def call_hook(self, call: Call) -> bytes:
+        self.send(pipe.HookCall(call))
+        return self._answers.get()
 
     def failed(self, error: BaseException) -> None:
         kind = type(error).__name__
@@ -122,6 +130,7 @@ def _run(start: pipe.Start, launcher: _Launcher) -> pipe.Done:
     start.frames = b""  # frees the encoded copy
     launcher.identity = Identity.pair(job.pins[start.name], start.key)
     launcher.optional_columns = start.optional_columns
+    launcher.hooks = Hooks(start.hooks, launcher.call_hook)
     settings = Settings(start.settings | frames)
     runner = PartyRunner(job, start.name, settings, progress=launcher, host=launcher)
     result = runner.run(pipe.decode(start.request, REQUEST_TYPES[start.task]))

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from parties.core.context import Progress
+from parties.core.hooks import NO_HOOKS, Hooks
 from protocol.compute.workers import core_count
 from protocol.errors import InputError
 from protocol.text import Option
@@ -55,6 +56,7 @@ class LocalRunner:
 
     The processes of a `pool` stay up for later requests. Without one, each request has its own.
     `model_object` is for a finished horizontal model that the user supplied as an object.
+    `hooks` are the user's functions, which run in this process when the active party calls them.
     """
 
     def __init__(
@@ -65,6 +67,7 @@ class LocalRunner:
         *,
         pool: ProcessPool | None = None,
         model_object: Any = None,
+        hooks: Hooks = NO_HOOKS,
     ) -> None:
         settings.check([party.name for party in plan.parties])
         settings.check_queries(plan.parties)
@@ -73,6 +76,7 @@ class LocalRunner:
         self._progress = progress
         self._pool = pool
         self._model_object = model_object
+        self._hooks = hooks
 
     def run(self, request: Request[R]) -> R:
         """Have every party carry out `request`, and return the coordinator's result.
@@ -105,7 +109,7 @@ class LocalRunner:
             done = run_service(starts, self._progress)
         else:
             with nullcontext(self._pool) if self._pool else ProcessPool() as pool:
-                done = pool.run(starts, self._progress)
+                done = pool.run(starts, self._progress, hooks=self._hooks)
         return pipe.decode(done.result, request.result_type())
 
     def _run_in_this_process(self, request: Request[R], folder: RunFolder) -> R:
@@ -213,6 +217,7 @@ class LocalRunner:
                 settings=settings,
                 frames=pipe.encode(frames),
                 optional_columns=self.settings.optional_columns(party.name),
+                hooks=(self._hooks if party.role == "active" else NO_HOOKS).plan,
             )
             starts.append(start)
         return starts

@@ -8,6 +8,7 @@ from typing import IO, Any
 import msgspec
 import numpy as np
 
+from parties.core.hooks import Call, HookPlan
 from protocol.text import Text
 from vfl.config.file import JobFile
 from vfl.runtime.frames import Frame
@@ -27,6 +28,7 @@ class Start(msgspec.Struct, kw_only=True, tag=True):
     settings: dict[str, Any]
     frames: bytes  # encoded: the settings `data` and `validation`, where they are DataFrames
     optional_columns: list[str]
+    hooks: HookPlan = HookPlan()  # the functions that the launcher can call for this party
 
 
 class Proceed(msgspec.Struct, tag=True):
@@ -55,6 +57,18 @@ class TableRead(msgspec.Struct, tag=True):
     absent: list[str]  # the optional columns that the table lacks
 
 
+class HookCall(msgspec.Struct, tag=True):
+    """From a child: call a function of the user's. The child waits for a `HookAnswer`."""
+
+    call: Call
+
+
+class HookAnswer(msgspec.Struct, tag=True):
+    """To a child: what the user's function returned."""
+
+    content: bytes
+
+
 class Failed(msgspec.Struct, tag=True):
     """From a child: its task raised an exception, and the process ends."""
 
@@ -69,7 +83,7 @@ class Done(msgspec.Struct, tag=True):
     result: bytes  # encoded; only the coordinator sends its real one
 
 
-Event = Note | Step | TableRead | Failed | Done
+Event = Note | Step | TableRead | HookCall | Failed | Done
 
 
 def encode(value: Any) -> bytes:

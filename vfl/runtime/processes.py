@@ -16,6 +16,7 @@ from typing import IO, Self, cast
 import msgspec
 
 from parties.core.context import Progress
+from parties.core.hooks import NO_HOOKS, Hooks
 from protocol import errors
 from protocol.errors import InputError, LimitError, OutageError, PeerError, VflError
 from protocol.text import Text
@@ -126,6 +127,8 @@ class ProcessPool:
         starts: list[pipe.Start],
         progress: Progress,
         on_start: Callable[[subprocess.Popen[bytes]], object] = lambda process: None,
+        *,
+        hooks: Hooks = NO_HOOKS,
     ) -> pipe.Done:
         """Start every party, wait for all, and return the result of the first, the coordinator.
 
@@ -146,7 +149,7 @@ class ProcessPool:
                 children[start.name] = child
                 child.begin(start, events)
                 on_start(child.process)
-            _supervise(children, events, progress)
+            _supervise(children, events, progress, hooks)
         except BaseException:
             self.close()
             raise
@@ -212,7 +215,9 @@ def _inherited_state(start: pipe.Start) -> object:
     return _environment(start), folder.st_dev, folder.st_ino
 
 
-def _supervise(children: dict[str, _Child], events: _Events, progress: Progress) -> None:
+def _supervise(
+    children: dict[str, _Child], events: _Events, progress: Progress, hooks: Hooks
+) -> None:
     """Handle the children's events until each has an outcome, or is no longer waited for."""
     coordinator, *others = children.values()
     deadline = math.inf
@@ -229,6 +234,8 @@ def _supervise(children: dict[str, _Child], events: _Events, progress: Progress)
                 progress.note(f"{name}: " + text)
             case pipe.Step(unit, done, total, metrics) if child is coordinator:
                 progress.step(unit, done, total, metrics)
+            case pipe.HookCall(call) if child is coordinator:
+                child.send(pipe.HookAnswer(hooks.answer(call)))
             case pipe.TableRead(absent):
                 child.absent = set(absent)
                 _check_columns(list(children.values()))

@@ -9,6 +9,7 @@ import numpy as np
 
 from parties.alignment.curve_lookup import BlindedList
 from parties.core.context import Progress, Role
+from parties.core.hooks import NO_HOOKS, Hooks
 from protocol.transport.certificates import Identity
 from vfl.config.file import Job
 from vfl.config.settings import Settings
@@ -27,6 +28,7 @@ class Host:
     identity: Identity | None = None  # a throwaway one, in place of the key in --identity
     # The columns that a setting named for all parties, and which this party's table may lack.
     optional_columns: Collection[str] = ()
+    hooks: Hooks = NO_HOOKS  # the functions that a Python program gave for training
 
     def table_was_read(self, absent: Collection[str]) -> None:
         """Hear which optional columns the party's table lacks. The party waits for this call."""

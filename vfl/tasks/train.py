@@ -133,7 +133,12 @@ def _train_in_session(
             )
             if plan.action != "finish":
                 context = session.context(context.channels)  # which now counts for `plan.run`
-                context = replace(context, rejoin=rejoin, guesses_labels=guesses_labels(folder))
+                context = replace(
+                    context,
+                    rejoin=rejoin,
+                    guesses_labels=guesses_labels(folder),
+                    hooks=party.host.hooks,
+                )
                 if party.authorisation is not None and table is not None:
                     context = record_customers(party, table, manifest, earlier, context)
                 if party.job.search:
