@@ -46,7 +46,9 @@ def test_a_closure_fails_as_itself_resumes_and_leaves_a_model_that_needs_no_code
         model.fit(**tables, callbacks=[Breaking(error)])
     assert raised.value is error
     with pytest.raises(vfl.InputError, match="objective is a Python function"):
-        vfl.SecureBoost(objective="custom", eval_metric="custom", **SMALL).fit(**tables, resume=True)
+        vfl.SecureBoost(objective="custom", eval_metric="custom", **SMALL).fit(
+            **tables, resume=True
+        )
     callback = Breaking()
     with model.fit(**tables, resume=True, callbacks=[callback]):
         predictions = model.predict(**dealt(frame))["prediction"]
@@ -75,7 +77,9 @@ def test_scores_explanations_and_the_export_have_the_offset_of_the_new_rows(tmp_
     np.testing.assert_allclose(predictions, pooled.predict(rows), rtol=1e-4)
     assert list(parts) == ["bias", "a", "b", "telco"]
     np.testing.assert_allclose(parts.sum(axis=1), np.log(predictions), atol=1e-9)
-    np.testing.assert_allclose(parts.bias, pooled.predict(rows, pred_contribs=True)[:, -1], atol=1e-4)
+    np.testing.assert_allclose(
+        parts.bias, pooled.predict(rows, pred_contribs=True)[:, -1], atol=1e-4
+    )
     model.export(tmp_path / "model.json")
     exported = xgboost.Booster(model_file=tmp_path / "model.json")
     np.testing.assert_allclose(exported.predict(rows), predictions, rtol=1e-4)

@@ -125,3 +125,23 @@ def test_what_the_user_chose_goes_over_the_job_file_even_if_it_is_the_default(tm
 def test_mistakes_are_named(tmp_path, given, message):
     with pytest.raises(vfl.InputError, match=message):
         vfl.SecureBoost().fit(active=BANK, label="y", **{"job": write_job(tmp_path, ROLES)} | given)
+
+
+@pytest.mark.slow
+def test_functions_work_with_an_agent_which_hears_nothing_of_their_errors(side):
+    class Stopping:
+        def after_iteration(self, model, epoch, evals_log):
+            return True
+
+    def failing(y, margins):
+        raise KeyError("the bank's secret")
+
+    with pytest.raises(KeyError, match="secret"):
+        vfl.SecureBoost(objective=failing).fit(active=BANK, label="y", **side)
+    model = vfl.SecureBoost(objective=lambda y, margins: (margins - y, np.ones(len(y))))
+    model.fit(active=BANK, label="y", callbacks=[Stopping()], **side)
+    built_in = vfl.SecureBoost(objective="regression", base_score=0.5, trees=1)
+    built_in.fit(active=BANK, label="y", **side)
+    pd.testing.assert_frame_equal(model.history(), built_in.history())
+    files = [path for path in side["job"].parent.rglob("*") if path.is_file()]
+    assert not any(b"bank's secret" in path.read_bytes() for path in files)
