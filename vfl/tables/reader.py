@@ -197,7 +197,11 @@ def _read_with_schema(
     labelling = options if labelled and isinstance(options, TableOptions) else None
     named = asked.options if asked else labelling
     gets_scores = not partner and named is None  # which are expected in the order of the rows
-    sheet = _open(source, options, schema, named.label if named else None, (), gets_scores)
+    # A group's name stays as it is typed, such as 01, unless the model reads it as a number.
+    features = {name_key(feature.name) for feature in schema.features}
+    groups = asked.groups if asked else None
+    as_text = [] if groups is None or name_key(groups) in features else [groups]
+    sheet = _open(source, options, schema, named.label if named else None, as_text, gets_scores)
     if not len(sheet):
         raise InputError("it has no rows")
     schema = with_id_options(schema, options, sheet, partner)

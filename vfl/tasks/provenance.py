@@ -17,6 +17,7 @@ from vfl.config.settings import Settings
 from vfl.store.loading import StoredModel
 from vfl.store.manifest import TableRecord, TableUse
 from vfl.store.models import TableVersion
+from vfl.tables.locations import is_database, local_path, shown
 from vfl.tasks.fingerprint import fingerprint
 
 if TYPE_CHECKING:  # a server or an arbiter trains without pandas
@@ -51,12 +52,12 @@ def record_new_rows(use: TableUse, source: object, loaded: "LoadedTable") -> Tab
 
 def _record(use: TableUse, source: object, rows: int, rows_digest: str) -> TableRecord:
     """Describe a table by its files or, if it has none on this machine, by `rows_digest`."""
-    path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+    path = None if is_database(source) else local_path(source)
     if path is not None and path.is_file():
         return TableRecord(use, path.name, rows, "file", TableVersion.of(path).digest)
     if path is not None and path.is_dir():
         return TableRecord(use, path.resolve().name, rows, "folder", _folder_digest(path))
-    return TableRecord(use, type(source).__name__, rows, "rows", rows_digest)
+    return TableRecord(use, shown(source), rows, "rows", rows_digest)
 
 
 def _folder_digest(folder: Path) -> str:

@@ -1,6 +1,7 @@
 """`vfl evaluate`, `vfl calibrate` and `vfl explain --top`, as processes."""
 
 import errno
+import hashlib
 import itertools
 import json
 import tempfile
@@ -11,6 +12,8 @@ import pytest
 import vfl
 from tests.helpers.afterwards import NEW, OLD, emptied, sides, trained_job
 from tests.helpers.processes import SMALL_KEY, run_vfl, start_vfl, succeeded, together
+from vfl.reports.evaluation.files import publish_evaluations
+from vfl.store.folder import RunFolder
 
 pytestmark = pytest.mark.slow
 
@@ -35,6 +38,38 @@ def test_an_emptied_feed_is_named_and_exits_with_3(folder):
     assert facts["match rate"] == 1 and facts["score psi"] > 0.25 and facts["auc"] < 0.8
     assert "telco&#39;s column &#39;c&#39;" in (folder / "review/telco/report.html").read_text()
     assert "&#39;c&#39;" not in (folder / "review/report.html").read_text()
+
+
+def test_groups_stay_text_and_with_the_active_party(folder):
+    hostile = "=cmd|<script>\x1b[2J"
+    bank = pd.read_csv(folder / "bank.csv").assign(band=["007", hostile, None, "007"] * 100)
+    bank.to_csv(folder / "banded.csv", index=False)
+    options = ["--groups", "band", "--cutoff", "0.4", "--out", "fair"]
+    done = run_vfl("evaluate", "run", "--active", "banded.csv", *TABLES[2:], *options, cwd=folder)
+    assert done.returncode == 0, done.stderr
+    assert "approved: rows whose probability of '1' is 0.4 or less" in done.stdout
+    assert "swapped in" in done.stdout and "<script>\\x1b[2J" in done.stdout
+    table = pd.read_csv(folder / "fair/groups.csv", dtype={"group": str}, keep_default_na=False)
+    assert table.group.tolist() == ["", "007", "'" + hostile, "(empty)"]
+    assert table.rows.tolist() == [400, 200, 100, 100]
+
+    page = (folder / "fair/report.html").read_text()
+    assert "=cmd|&lt;script&gt;" in page and "<script" not in page and "Swap sets" in page
+    partners = "".join(path.read_text() for path in (folder / "fair/telco").iterdir())
+    assert "=cmd" not in partners and "approval" not in partners
+    own, theirs = (
+        hashlib.sha256((folder / name).read_bytes()).hexdigest()
+        for name in ("banded.csv", "telco.csv")
+    )
+    assert own in page and theirs in partners and theirs not in page and own not in partners
+    assert RunFolder(folder / "run/bank").manifest().sources[0].sha256 in page
+
+    # A later review without groups must not leave the earlier one's table beside its page.
+    staged = folder / "staged"
+    staged.mkdir()
+    (staged / "summary.json").write_text("{}")
+    publish_evaluations(staged, folder / "fair")
+    assert not (folder / "fair/groups.csv").exists()
 
 
 def test_an_evaluation_that_fails_leaves_every_partys_earlier_one(folder, monkeypatch):

@@ -26,7 +26,9 @@ def test_it_scores_and_evaluates_as_when_it_was_stored(tmp_path):
     stored = msgspec.json.decode(
         (SAMPLES / "calibrated" / "review.json").read_bytes(), type=Evaluation
     )
-    facts = run(folder, "evaluate", out=out, keep_training_rows=True).facts
+    facts = run(folder, "evaluate", out=out, keep_training_rows=True, cutoff=0.2).facts
+    assert "Train again" in facts["swaps"] and "approval rate" in facts
+    assert "was not recorded" in write_report(out).read_text()
     assert {name: facts[name] for name in stored.facts} == pytest.approx(stored.facts)
     assert stored.facts["mean score"] == pytest.approx(0.2) and stored.facts["score psi"] == 0
 

@@ -10,6 +10,7 @@ from sklearn import metrics
 import vfl
 from tests.helpers.afterwards import NEW, OLD, emptied, plain_psi, sides, trained_job
 from tests.helpers.processes import SMALL_KEY, succeeded, together
+from vfl.store.folder import RunFolder
 
 pytestmark = pytest.mark.slow
 
@@ -129,6 +130,22 @@ def test_a_comparison_is_paired_and_needs_the_partners_folder(jobs):
     assert "give its folder with `against`" in str(refused["telco"])
 
 
+@pytest.mark.parametrize("name", ["paillier", "linear"])
+def test_swap_sets_come_from_the_model_that_validation_calls_alone(name, tmp_path):
+    algorithm, parameters = JOBS[name]
+    job = trained_job(tmp_path, algorithm, validation_fraction=0.3, **parameters)
+    folder = RunFolder(tmp_path / "run" / "bank")
+    rows = folder.summary().validation
+    approved, alone = (np.ravel(outputs) <= 0.4 for outputs in (rows.outputs, rows.alone))
+    # An evaluation leaves the training rows out, so only the validation rows remain.
+    swaps = evaluate(job, OLD, bank={"cutoff": 0.4})["bank"].table("swaps")
+    swaps = swaps[swaps.basis == "same cutoff"].set_index("set")
+    for swapped, members in {"in": approved & ~alone, "out": ~approved & alone}.items():
+        row = swaps.loc[f"swapped {swapped}"]
+        assert row.rows == members.sum() > 0
+        assert row.bad_rate == pytest.approx(np.array(rows.labels)[members].mean())
+
+
 def test_a_run_without_a_profile_says_so(jobs, tmp_path, capsys):
     job = jobs("paillier")
     shutil.copytree(job.parent / "run", tmp_path / "run")
@@ -140,7 +157,14 @@ def test_a_run_without_a_profile_says_so(jobs, tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("given", "text"),
-    [({"by": "week"}, "week"), ({"by": "a"}, "the limit is 60"), ({"label": "bad"}, "bad")],
+    [
+        ({"by": "week"}, "week"),
+        ({"by": "a"}, "the limit is 60"),
+        ({"label": "bad"}, "bad"),
+        ({"groups": "sex"}, "no column 'sex' for `groups`"),
+        ({"groups": "id"}, "makes 400 groups"),
+        ({"cutoff": 20}, "above 0 and below 1"),
+    ],
 )
 def test_a_wrong_column_is_refused_before_anything_is_scored(jobs, given, text):
     job = jobs("paillier")
