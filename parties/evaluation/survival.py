@@ -55,6 +55,26 @@ def concordance(y: np.ndarray, outputs: np.ndarray, weights: np.ndarray | None =
     return float(0.5 + (agreeing - opposing) / (2 * pairs))
 
 
+def concordance_gradient(y: np.ndarray, outputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the derivative of Harrell's C, which must be defined, by each row's weight."""
+    is_event = y > 0
+    event_weights = weights * is_event
+    stage = 2 * _time_ranks(y) + ~is_event
+    risk = np.unique(np.ravel(outputs), return_inverse=True)[1]
+    safety = risk.max() - risk
+    # A row is in pairs as the event, with later rows, and as the later row, with earlier events.
+    later = _totals_at_risk(stage, weights) - np.bincount(stage, weights)
+    events = np.bincount(stage, event_weights)
+    pairs = is_event * later[stage] + (events.cumsum() - events)[stage]
+    agreeing = is_event * _weight_later_and_lower(stage, risk, weights)
+    agreeing += _weight_later_and_lower(-stage, safety, event_weights)
+    opposing = is_event * _weight_later_and_lower(stage, safety, weights)
+    opposing += _weight_later_and_lower(-stage, risk, event_weights)
+    lead = agreeing - opposing
+    total = weights @ pairs
+    return (lead - pairs * (weights @ lead) / total) / total
+
+
 def _time_ranks(y: np.ndarray) -> np.ndarray:
     return np.unique(np.abs(y), return_inverse=True)[1]
 

@@ -16,7 +16,8 @@ from protocol.errors import InputError
 from tests.helpers.processes import SMALL_KEY, customers, run_vfl, succeeded, together, write_job
 from vfl.reports.audit import audit
 from vfl.reports.report import write_report
-from vfl.reports.report.comparison import HeldOut, compare, resample_count, resamples
+from vfl.reports.report.comparison import compare, resample_count, resamples
+from vfl.reports.report.held_out import HeldOut
 from vfl.reports.report.quality import confusion, quality_plots
 from vfl.reports.report.traffic import phases
 from vfl.reports.report.tree import TreeDrawing
@@ -160,6 +161,8 @@ def oracle(metric, y, outputs, weights):
         return metrics.log_loss(y, outputs, **options)
     functions = {
         "auc": metrics.roc_auc_score,
+        "aucpr": metrics.average_precision_score,
+        "gini": lambda *rows, **options: 2 * metrics.roc_auc_score(*rows, **options) - 1,
         "rmse": metrics.root_mean_squared_error,
         "mae": metrics.mean_absolute_error,
     }
@@ -170,7 +173,7 @@ def oracle(metric, y, outputs, weights):
 @pytest.mark.parametrize(
     ("target", "names"),
     [
-        (BINARY, "auc ks logloss accuracy"),
+        (BINARY, "auc ks aucpr gini logloss accuracy"),
         (THREE_CLASSES, "logloss accuracy"),
         (NUMBER, "rmse mae"),
     ],
@@ -246,9 +249,14 @@ def test_the_confusion_matrix_equals_scikit_learn_and_pools_rare_classes():
     ("run", "party", "phrases"),
     [
         ("trees", "", ["bank alone", "ROC curve", "KS", "Calibration", "Learning", "Tree 1 of 3"]),
+        ("trees", "", ["AUC-PR", "Gini", "Precision and recall", "Gains", "Lift"]),
         ("trees", "telco", [SECRET_COLUMN, "only its report shows"]),
         ("unvalidated", "", ["No rows were held out", "--validation-fraction", "Not measured"]),
-        ("folds", "", ["Confusion matrix", "Cross-validation folds", "2 folds are pooled"]),
+        (
+            "folds",
+            "",
+            ["Confusion matrix", "Gains", "Cross-validation folds", "2 folds are pooled"],
+        ),
         ("deep", "", ["RMSE", "Residuals by prediction", "Deeper branches are folded"]),
         ("scorecard", "", ["bank alone", "Coefficients", "Scorecard points", "Information values"]),
         ("scorecard", "telco", [SECRET_CATEGORY, "Scorecard points"]),

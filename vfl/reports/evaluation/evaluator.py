@@ -124,6 +124,7 @@ class Evaluator:
             self._outcomes.weights[kept],
             quality.final_outputs(observed, target),
             None if challenger is None else challenger[kept],
+            None if self._table.offsets is None else self._table.offsets[kept],
         )
         evaluation.facts |= facts
         if target.calibration is not None:

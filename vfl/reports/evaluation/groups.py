@@ -11,7 +11,8 @@ from vfl.reports.evaluation.estimates import Estimate, Rate, disparity, mean, ra
 from vfl.reports.evaluation.quality import Backtest
 from vfl.reports.evaluation.result import Evaluation, Row
 from vfl.reports.evaluation.segments import Segments
-from vfl.reports.report.comparison import MIN_ROWS, HeldOut
+from vfl.reports.report.comparison import MIN_ROWS
+from vfl.reports.report.held_out import HeldOut
 
 _COMPARED = ("approval_rate", "false_positive_rate", "false_negative_rate")
 

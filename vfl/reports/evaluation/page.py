@@ -56,6 +56,8 @@ def _drift_contents(evaluation: Evaluation) -> dict[str, Any]:
         means = {"mean_score": BLUE, "label_rate": ORANGE, "label_mean": ORANGE}
         if any("mean_score" in row for row in periods):
             caption = "Where the model is calibrated, labels follow the score."
+            if "event rate" in evaluation.facts:
+                caption = "The score is a hazard ratio."
             plots.append(
                 plot("Mean score by period", caption, partial(_plot_period_means, periods, means))
             )
@@ -86,7 +88,7 @@ def _quality_contents(evaluation: Evaluation, backtest: Backtest | None) -> dict
         plots.append(
             plot("Bad rate by approval rate", caption, partial(_plot_approvals, evaluation))
         )
-    metric = evaluation.tables["metrics"][0]["metric"]
+    metric = next((row["metric"] for row in evaluation.tables["metrics"]), "")
     metric_by_period = [
         row for row in evaluation.tables["metrics"] if row["metric"] == metric and row["period"]
     ]
@@ -96,7 +98,12 @@ def _quality_contents(evaluation: Evaluation, backtest: Backtest | None) -> dict
             plot(title, "With 95% intervals.", partial(_plot_metric_by_period, metric_by_period))
         )
     matrix = confusion(rows) if rows.target.objective == "multiclass" else None
-    return {"target": target, "plots": plots, "confusion": matrix}
+    return {
+        "target": target,
+        "plots": plots,
+        "confusion": matrix,
+        "by_exposure": rows.exposures is not None,
+    }
 
 
 def _plot_score_bins(bins: list[Row], axes: Axes) -> None:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from parties.core.labels import Target
-from parties.evaluation.metrics import evaluate
 from parties.inference.scorer import Observed
 from vfl.reports.evaluation.result import Evaluation, Row, defined
 from vfl.reports.evaluation.segments import Segments
-from vfl.reports.report.comparison import HeldOut, compare, intervals
+from vfl.reports.report.comparison import compare, intervals
+from vfl.reports.report.held_out import HeldOut
 
 _BANDS = 10
 _SEED = 0  # of the bootstrap, so that the same rows give the same intervals
@@ -25,6 +25,7 @@ class Backtest:
     weights: np.ndarray
     outputs: np.ndarray
     challenger: np.ndarray | None = None
+    offsets: np.ndarray | None = None
 
     def scored(self, rows: np.ndarray) -> np.ndarray:
         """Return those of the positions `rows` that have a score and a weight above 0."""
@@ -41,7 +42,10 @@ class Backtest:
             kept &= ~np.isnan(self.challenger[rows, 0])
             challenger = self.challenger[rows][kept]
         names = "other model", "this model"
-        return HeldOut(self.target, y[kept], weights[kept], outputs[kept], challenger, names)
+        offsets = None if self.offsets is None else self.offsets[rows][kept]
+        return HeldOut(
+            self.target, y[kept], weights[kept], outputs[kept], challenger, names, offsets
+        )
 
 
 def final_outputs(observed: Observed, target: Target) -> np.ndarray:
@@ -69,10 +73,12 @@ def add_overview(
             row["mean_score"] = float(backtest.outputs[scored].mean())
         if len(labelled.y):
             row["labelled_rows"] = len(labelled.y)
-            if labelled.target.width == 1:
+            if labelled.target.objective == "cox":
+                row["event_rate"] = float(np.average(labelled.y > 0, weights=labelled.weights))
+            elif labelled.target.width == 1:
                 name = "label_rate" if labelled.target.classes else "label_mean"
                 row[name] = float(np.average(labelled.y, weights=labelled.weights))
-        return row | evaluate(labelled.target, labelled.y, labelled.outputs, labelled.weights)
+        return row | labelled.metrics(labelled.outputs)
 
     overall = figures(np.arange(len(matched)))
     for key, value in overall.items():
@@ -96,7 +102,7 @@ def add_models(
             labelled = backtest.labelled(rows[is_scored_by_model[rows]])
             if not len(labelled.y):
                 continue
-            metrics = evaluate(labelled.target, labelled.y, labelled.outputs, labelled.weights)
+            metrics = labelled.metrics(labelled.outputs)
             row = {"period": period, "model": model, "labelled_rows": len(labelled.y)}
             table.append(row | metrics)
             if period is None:
@@ -110,7 +116,8 @@ def add_quality(evaluation: Evaluation, backtest: Backtest, periods: Segments) -
     if not len(all_labelled.y):
         return
     # Every period has the same bands, so that a band's rate can be followed through time.
-    edges = np.quantile(all_labelled.outputs[:, 0], np.arange(1, _BANDS) / _BANDS, method="lower")
+    scores = all_labelled.rates(all_labelled.outputs)[:, 0]
+    edges = np.quantile(scores, np.arange(1, _BANDS) / _BANDS, method="lower")
     for period, rows in [(None, np.arange(len(backtest.y))), *periods.items()]:
         labelled = backtest.labelled(rows)
         if not len(labelled.y):
@@ -120,7 +127,9 @@ def add_quality(evaluation: Evaluation, backtest: Backtest, periods: Segments) -
             "comparison": _comparison(backtest.labelled(rows, paired=True)),
         }
         if labelled.target.width == 1:
-            tables["gains"] = _gains(labelled, np.unique(edges[edges < all_labelled.outputs.max()]))
+            tables["gains"] = _gains(
+                labelled.per_exposure(), np.unique(edges[edges < scores.max()])
+            )
         for name, table in tables.items():
             evaluation.tables.setdefault(name, []).extend(
                 {"period": period, **row} for row in table
@@ -132,10 +141,11 @@ def add_quality(evaluation: Evaluation, backtest: Backtest, periods: Segments) -
 
 
 def _metrics(rows: HeldOut) -> Iterator[Row]:
-    values = evaluate(rows.target, rows.y, rows.outputs, rows.weights)
+    values = rows.metrics(rows.outputs)
     for name, interval in intervals(rows, _SEED).items():
-        low, high = interval or (None, None)
-        yield {"metric": name, "value": values[name], "low": low, "high": high}
+        if name in values:
+            low, high = interval or (None, None)
+            yield {"metric": name, "value": values[name], "low": low, "high": high}
 
 
 def _comparison(rows: HeldOut) -> Iterator[Row]:
@@ -162,10 +172,13 @@ def _gains(rows: HeldOut, edges: np.ndarray) -> Iterator[Row]:
     band = len(edges) - np.searchsorted(edges, scores)
     sizes = np.bincount(band, weights, len(edges) + 1)
     events = np.bincount(band, weights * rows.y, len(edges) + 1)
+    if rows.target.objective == "cox":  # the rate is that of events in the time at risk
+        sizes = np.bincount(band, weights * np.abs(rows.y), len(edges) + 1)
+        events = np.bincount(band, weights * (rows.y > 0), len(edges) + 1)
     for number in np.unique(band).tolist():
         inside = band == number
-        rate = events[number] / sizes[number]
-        row = {"band": number + 1, "rows": int(inside.sum()), "rate": float(rate)}
+        rate = events[number] / (sizes[number] or np.nan)
+        row = {"band": number + 1, "rows": int(inside.sum()), "rate": defined(rate)}
         row |= {"lowest": float(scores[inside].min()), "highest": float(scores[inside].max())}
         row["mean_score"] = float(np.average(scores[inside], weights=weights[inside]))
         if rows.target.classes:

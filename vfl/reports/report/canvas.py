@@ -4,16 +4,20 @@ import io
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import matplotlib.style
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 BLUE = "#1f5fbf"
 ORANGE = "#d9730d"
 GREY = "#8a94a3"
 INK = "#1c2430"
+COLOURS = (BLUE, ORANGE, "#0f8b7d", "#8e4ec6", "#c2385a", "#6b8e23", "#8a6a3b", "#3a9bd1")
+GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": ":"}
 
 _STYLE = {
     "svg.fonttype": "none",
@@ -65,3 +69,11 @@ def plot(title: str, caption: str, draw: Callable[[Axes], object], height: float
     svg = text.getvalue()
     # Matplotlib has escaped every label. Its XML prologue has no place in HTML.
     return Plot(title, caption, Markup(svg[svg.index("<svg") :]))
+
+
+def in_percent(axes: Axes, x: str, y: str) -> None:
+    """Name both axes, and mark them in per cent."""
+    axes.set(xlabel=x, ylabel=y)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))

@@ -14,7 +14,21 @@ from vfl.reports.report.wording import METRICS
 _MAX_PLOTS = 3
 _MAX_POINTS = 500
 _CURVE_STYLES = {"train_": ("training", GREY), "validation_": ("validation", BLUE), "": ("", BLUE)}
-_METRICS_BY_PRIORITY = ("auc", "loss", "logloss", "rmse", "mae", "ks", "accuracy", "gradient")
+_METRICS_BY_PRIORITY = (
+    "auc",
+    "concordance",
+    "cox_nloglik",
+    "deviance",
+    "loss",
+    "logloss",
+    "aucpr",
+    "gini",
+    "rmse",
+    "mae",
+    "ks",
+    "accuracy",
+    "gradient",
+)
 
 
 def learning_curves(summary: Summary, unit: str) -> list[Plot]:

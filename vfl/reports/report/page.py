@@ -13,7 +13,9 @@ from vfl.console.text import visible
 from vfl.reports.audit import PROTECTIONS
 from vfl.reports.outputs import OutputKind, check_output, opening, write_outputs
 from vfl.reports.report import wording
-from vfl.reports.report.comparison import HeldOut, compare, resample_count
+from vfl.reports.report.canvas import COLOURS
+from vfl.reports.report.comparison import compare, resample_count
+from vfl.reports.report.held_out import HeldOut
 from vfl.reports.report.importance import importance
 from vfl.reports.report.learning import learning_curves
 from vfl.reports.report.quality import confusion, quality_plots
@@ -26,7 +28,6 @@ from vfl.store.runs import leading_folder
 from vfl.store.summary import RunSummary
 
 _OPENING = b"<!doctype html>\n<!-- vfl report -->\n"  # marks a page as vfl's own
-_COLOURS = ("#1f5fbf", "#d9730d", "#0f8b7d", "#8e4ec6", "#c2385a", "#6b8e23", "#8a6a3b", "#3a9bd1")
 
 
 def write_report(run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Path:
@@ -60,7 +61,7 @@ def page_kind(description: str, title: str) -> OutputKind:
 
 def colours_of(parties: list[str]) -> dict[str, str]:
     """Give each party a colour. List the active party first, so that all parties' pages agree."""
-    return {name: _COLOURS[i % len(_COLOURS)] for i, name in enumerate(parties)}
+    return {name: COLOURS[i % len(COLOURS)] for i, name in enumerate(parties)}
 
 
 def _contents(folder: RunFolder, manifest: Manifest) -> dict[str, Any]:
@@ -76,7 +77,7 @@ def _contents(folder: RunFolder, manifest: Manifest) -> dict[str, Any]:
         "algorithm": manifest.definition.title,
         "summary": summary,
         "target": target,
-        "colours": dict.fromkeys(parties, _COLOURS[0]) if manifest.horizontal else colours,
+        "colours": dict.fromkeys(parties, COLOURS[0]) if manifest.horizontal else colours,
         "partners": [name for name, role in manifest.roles.items() if role == "passive"],
         **_validation(summary, manifest, target),
         "trials": trials(summary, manifest),
@@ -121,6 +122,7 @@ def _templates() -> jinja2.Environment:
         "clipped",
         "counted",
         "figure",
+        "in_sentence",
         "listed",
         "percent",
         "score",

@@ -2,21 +2,19 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from parties.evaluation.metrics import auc, roc_curve
-from vfl.reports.report.canvas import BLUE, GREY, INK, ORANGE, Plot, plot
-from vfl.reports.report.comparison import HeldOut
+from parties.core.labels import LOG_LINKED
+from vfl.reports.report import ranking
+from vfl.reports.report.canvas import BLUE, GUIDE, Plot, in_percent, plot
+from vfl.reports.report.held_out import HeldOut
 from vfl.reports.report.wording import clipped
 
 _GROUPS = 10
-_CURVE_POINTS = 400
 _MAX_CLASSES = 12
-_GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": ":"}
 
 
 @dataclass(frozen=True)
@@ -33,28 +31,27 @@ class Confusion:
 
 def quality_plots(rows: HeldOut) -> list[Plot]:
     """Return the plots that suit the model's objective."""
-    if rows.target.objective == "multiclass":
-        caption = "By tenth of the rows. Ideal: on the diagonal."
-        return [plot("Calibration", caption, partial(_confidence, rows))]
-    if not rows.target.classes:
+    objective = rows.target.objective
+    by_tenth = "By tenth of the rows. Ideal: on the diagonal."
+    means = (
+        "Predicted and actual",
+        "Means by tenth. Ideal: on the diagonal.",
+        _predicted_and_actual,
+    )
+    if objective == "cox":
+        plots = ranking.survival_plots()
+    elif objective in LOG_LINKED:
+        plots = [*ranking.amount_plots(rows), means]
+    elif objective == "multiclass":
+        plots = [("Calibration", by_tenth, _confidence), *ranking.class_plots(rows)]
+    elif objective == "binary":
+        plots = [*ranking.class_plots(rows), ("Calibration", by_tenth, _calibration)]
+    else:
         plots = [
-            (
-                "Predicted and actual",
-                "Means by tenth. Ideal: on the diagonal.",
-                _predicted_and_actual,
-            ),
+            means,
             ("Residuals by prediction", "Ideal: a narrow band around zero.", _residual_bands),
             ("Sizes of residuals", "The outer bins hold all beyond them.", _residual_sizes),
         ]
-    else:
-        plots = [("Calibration", "By tenth of the rows. Ideal: on the diagonal.", _calibration)]
-        has_both_classes = rows.y.min() < rows.y.max()
-        if has_both_classes:
-            plots = [
-                ("ROC curve", "The nearer the top left, the better the ranking.", _roc),
-                ("KS", "The wider the gap, the better the separation.", _ks),
-                *plots,
-            ]
     return [plot(title, caption, partial(draw, rows)) for title, caption, draw in plots]
 
 
@@ -81,60 +78,23 @@ def confusion(rows: HeldOut) -> Confusion:
     )
 
 
-def _models(rows: HeldOut) -> list[tuple[str, np.ndarray, str]]:
-    """Return the name, outputs and colour of the baseline, if there is one, and of the model."""
-    baseline = [] if rows.baseline is None else [(rows.names[0], rows.baseline, GREY)]
-    return [*baseline, (rows.names[1], rows.outputs, BLUE)]
-
-
-def _roc(rows: HeldOut, axes: Axes) -> None:
-    axes.plot([0, 1], [0, 1], **_GUIDE)
-    for name, outputs, colour in _models(rows):
-        false_rate, true_rate = roc_curve(rows.y, outputs, rows.weights)
-        shown = _sample_curve(false_rate + true_rate)
-        area = auc(rows.y, outputs, rows.weights)
-        axes.plot(
-            false_rate[shown], true_rate[shown], color=colour, label=f"{name}, AUC {area:.3f}"
-        )
-    _in_percent(axes, "False positive rate", "True positive rate")
-    axes.legend(loc="lower right", reverse=True)
-
-
-def _ks(rows: HeldOut, axes: Axes) -> None:
-    false_rate, true_rate = roc_curve(rows.y, rows.outputs, rows.weights)
-    rate = np.average(rows.y, weights=rows.weights)
-    taken = rate * true_rate + (1 - rate) * false_rate
-    widest = np.abs(true_rate - false_rate).argmax()
-    shown = np.union1d(_sample_curve(false_rate + true_rate), [widest])
-    for curve, name, colour in zip(
-        (false_rate, true_rate), rows.target.classes, (BLUE, ORANGE), strict=True
-    ):
-        # The quotes also keep a name with a leading underscore in the legend.
-        axes.plot(taken[shown], curve[shown], color=colour, label=f"“{clipped(name, 12)}”")
-    ends = [false_rate[widest], true_rate[widest]]
-    label = f"KS {abs(ends[1] - ends[0]):.3f}"
-    axes.plot([taken[widest]] * 2, ends, color=INK, linewidth=1.2, linestyle="--", label=label)
-    _in_percent(axes, "Rows taken, highest score first", "Share of the class taken")
-    axes.legend(loc="lower right", reverse=True)
-
-
 def _calibration(rows: HeldOut, axes: Axes) -> None:
-    for name, outputs, colour in _models(rows):
+    for name, outputs, colour in ranking.models(rows):
         _group_means(axes, outputs[:, 0], rows.y, rows.weights, name, colour)
     _diagonal(axes)
-    _in_percent(axes, "Predicted probability", f"Rate of “{clipped(rows.target.classes[1], 12)}”")
+    in_percent(axes, "Predicted probability", f"Rate of “{clipped(rows.target.classes[1], 12)}”")
 
 
 def _confidence(rows: HeldOut, axes: Axes) -> None:
-    for name, outputs, colour in _models(rows):
+    for name, outputs, colour in ranking.models(rows):
         right = outputs.argmax(axis=1) == rows.y
         _group_means(axes, outputs.max(axis=1), right, rows.weights, name, colour)
     _diagonal(axes)
-    _in_percent(axes, "Probability of the chosen class", "Rate of right choices")
+    in_percent(axes, "Probability of the chosen class", "Rate of right choices")
 
 
 def _predicted_and_actual(rows: HeldOut, axes: Axes) -> None:
-    for name, outputs, colour in _models(rows):
+    for name, outputs, colour in ranking.models(rows):
         _group_means(axes, outputs[:, 0], rows.y, rows.weights, name, colour)
     _diagonal(axes)
     axes.set(xlabel="Predicted", ylabel=f"Actual {clipped(rows.target.label, 16)}")
@@ -148,7 +108,7 @@ def _residual_bands(rows: HeldOut, axes: Axes) -> None:
     middles = [np.average(predicted[group], weights=weights[group]) for group in groups]
     bands = [_quantiles(residuals[group], weights[group], [0.1, 0.5, 0.9]) for group in groups]
     low, median, high = np.transpose(bands)
-    axes.axhline(0, **_GUIDE)
+    axes.axhline(0, **GUIDE)
     axes.vlines(middles, low, high, color=BLUE, alpha=0.3, linewidth=6, label="middle 80%")
     axes.plot(middles, median, color=BLUE, marker="o", markersize=4, label="median")
     axes.set(xlabel="Predicted", ylabel="Actual less predicted")
@@ -157,9 +117,9 @@ def _residual_bands(rows: HeldOut, axes: Axes) -> None:
 
 
 def _residual_sizes(rows: HeldOut, axes: Axes) -> None:
-    residuals = [rows.y - outputs[:, 0] for _, outputs, _ in _models(rows)]
+    residuals = [rows.y - outputs[:, 0] for _, outputs, _ in ranking.models(rows)]
     reach = max(_quantiles(np.abs(values), rows.weights, [0.99])[0] for values in residuals) or 1.0
-    for (name, _, colour), values in zip(_models(rows), residuals, strict=True):
+    for (name, _, colour), values in zip(ranking.models(rows), residuals, strict=True):
         bounds = (-reach, reach)
         sizes, edges = np.histogram(values.clip(*bounds), 31, bounds, weights=rows.weights)
         axes.stairs(sizes / sizes.sum(), edges, color=colour, linewidth=1.8, label=name)
@@ -190,20 +150,7 @@ def _quantiles(values: np.ndarray, weights: np.ndarray, levels: list[float]) -> 
     return np.quantile(values, levels, weights=weights, method="inverted_cdf")
 
 
-def _sample_curve(rising: np.ndarray) -> np.ndarray:
-    """Choose the points of a curve to draw: both sides of even steps, so a jump keeps its ends."""
-    after = np.searchsorted(rising, np.linspace(rising[0], rising[-1], _CURVE_POINTS))
-    return np.union1d(after, np.maximum(after - 1, 0))
-
-
 def _diagonal(axes: Axes) -> None:
     ends = [axes.dataLim.get_points().min(), axes.dataLim.get_points().max()]
-    axes.plot(ends, ends, **_GUIDE)
+    axes.plot(ends, ends, **GUIDE)
     axes.legend(loc="lower right", reverse=True)
-
-
-def _in_percent(axes: Axes, x: str, y: str) -> None:
-    axes.set(xlabel=x, ylabel=y)
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
-        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))

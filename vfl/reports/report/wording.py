@@ -7,6 +7,12 @@ from vfl.console.display import duration
 METRICS = {
     "auc": "AUC",
     "ks": "KS",
+    "aucpr": "AUC-PR",
+    "concordance": "Concordance",
+    "cox_nloglik": "Partial log-loss",
+    "deviance": "Deviance",
+    "exposure_gini": "Gini by exposure",
+    "gini": "Gini",
     "loss": "Loss",
     "logloss": "Log-loss",
     "accuracy": "Accuracy",
@@ -30,7 +36,13 @@ def figure(value: object, sign: str = "") -> str:
 
 def score(value: float, metric: str, sign: str = "") -> str:
     """Format a metric. Errors are in the label's units and of any size; the others are near 1."""
-    return figure(value, sign) if metric in ("rmse", "mae") else f"{value:{sign}.3f}"
+    return figure(value, sign) if metric in ("rmse", "mae", "deviance") else f"{value:{sign}.3f}"
+
+
+def in_sentence(metric: str) -> str:
+    """Return a metric's name for the middle of a sentence, where only some keep their capital."""
+    name = METRICS[metric]
+    return name if name.isupper() or name.startswith("Gini") else name.lower()
 
 
 def percent(fraction: float | None) -> str:
