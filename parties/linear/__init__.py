@@ -1,4 +1,6 @@
-"""Logistic and linear regression across parties, scorecards, and screening.
+"""Linear, logistic, Poisson, gamma and Tweedie regression across parties.
+
+Scorecards and screening build on it.
 
 `active` and `passive` show a whole fit, and `arbiter` is the optional third role. They go through:
 

@@ -72,11 +72,10 @@ def train(table: Table, parameters: LinearParameters, context: Context) -> Train
         weighted=problem.weights is not None,
         penalty=problem.penalty,
     )
-    by_passes = parameters.exact and bool(problem.target.classes)
     for channel in partners:
         channel.send(fitting_rows)
         if parameters.exact:
-            channel.send(messages.LabelKind(binary=by_passes))
+            channel.send(messages.LabelKind(binary=bool(problem.target.classes)))
 
     encoder, information_values = choose_active(training, problem, protected, parameters, context)
     capped = cap_leverage(encoder, training) if protected else None
@@ -90,7 +89,7 @@ def train(table: Table, parameters: LinearParameters, context: Context) -> Train
 
     keys = checkpoint.set_up_keys(context, step, parameters.key_bits)
     fit = Fit(design, training, plan, keys, parameters, context, capped)
-    if by_passes:
+    if problem.likelihood is not None:
         solution, baseline = exact.lead(fit, problem, step, counted)
     else:
         solution, baseline = least_squares.lead(fit, problem, step)
@@ -134,19 +133,19 @@ def _finish(
     unscaled = PartnerParts()
     partner_parts = partner_scores(partners, len(sample), 1.0, unscaled)
     sample_scores = scores(solution.coefficients, sample) + partner_parts
-    factor, offset = line(sample_scores)
+    factor, constant = line(sample_scores)
     if fit.shares_scale:
         for channel in partners:
             channel.send(messages.ScoreScale(factor))
     fitted = summary.Fitted.of(fit, solution, factor)
-    bias = float(factor * solution.coefficients[-1] + offset)
+    bias = float(factor * solution.coefficients[-1] + constant)
     partner_scale = 1.0 if fit.shares_scale else factor
     share = ActiveShare(
         fitted.effects, bias_on_card(bias, points), problem.target, points, partner_scale
     )
 
     scored = problem.calibrating
-    scored_margins = factor * sample_scores + offset
+    scored_margins = factor * sample_scores + constant
     in_sample = PartnerParts({party: factor * part for party, part in unscaled.items()})
     if fit.makes_rounded_card:
         scored_margins = score(share, sample, partners, in_sample)[:, 0]
@@ -155,13 +154,14 @@ def _finish(
         scored_margins = solution.margins
     slope, shift = line(scores(baseline, sample))
     baseline_margins = slope * scores(baseline, validation)[:, None] + shift
+    baseline_margins = validation.with_offsets(baseline_margins)
     if problem.target.objective == "binary":  # for the swap sets of an evaluation
         kept = Baseline(
             fit.design.effects(slope * baseline[:-1]), float(slope * baseline[-1] + shift)
         )
         share = msgspec.structs.replace(share, baseline=kept)
     in_validation = PartnerParts()
-    validated = score(share, validation, partners, in_validation)
+    validated = validation.with_offsets(score(share, validation, partners, in_validation))
     margins = summary.Margins(scored, scored_margins, validated, baseline_margins)
     partner_importance = {
         channel.peer: abs(partner_scale) * channel.receive(messages.TotalImportance).value

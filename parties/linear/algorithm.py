@@ -18,11 +18,18 @@ from protocol.transport.channel import Channel
 
 
 class Linear(Algorithm[LinearParameters]):
-    """Logistic and linear regression across parties, as the rest of the product sees them."""
+    """Generalised linear models across parties, as the rest of the product sees them."""
 
     def implied(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the defaults that other values imply: maximum likelihood has no penalty."""
-        return {"reg_lambda": 0.0} if values.get("loss") == "exact" else {}
+        """Return the defaults that other values imply.
+
+        Maximum likelihood has no penalty, and gamma and Tweedie take about twice the passes.
+        """
+        if values.get("loss") != "exact":
+            return {}
+        if values.get("objective") in ("gamma", "tweedie"):
+            return {"reg_lambda": 0.0, "max_passes": 20}
+        return {"reg_lambda": 0.0}
 
     def excluded(self, parameters: LinearParameters) -> Sequence[str]:
         return parameters.exclude
@@ -87,4 +94,6 @@ class Linear(Algorithm[LinearParameters]):
         scoring.answer_explain(share, table, context)
 
 
-HETERO_LR = Linear("hetero-lr", "Hetero-LR", LinearParameters, arbiter=True, scorecards=True)
+HETERO_LR = Linear(
+    "hetero-lr", "Hetero-LR", LinearParameters, arbiter=True, scorecards=True, takes_offsets=True
+)

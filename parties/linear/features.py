@@ -4,6 +4,7 @@ Means and spreads are unweighted, because only the active party knows the weight
 """
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -260,6 +261,11 @@ def mean_and_spread(values: np.ndarray) -> tuple[float, float]:
     mean = (known / peak).mean() * peak
     squares = (((known - mean) / peak) ** 2).sum()
     return float(mean), float(np.sqrt(squares / len(values)) * peak)
+
+
+def root_mean_square(values: np.ndarray) -> float:
+    """Return the root of the mean square, without overflow."""
+    return math.hypot(*mean_and_spread(values))
 
 
 def _pool(counts: np.ndarray, min_rows: int, max_categories: int) -> np.ndarray:

@@ -4,11 +4,17 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from parties.core.parameters import Exclude, PaillierParameters
+from parties.core.labels import LOG_LINKED
+from parties.core.parameters import Exclude, PaillierParameters, TweediePower
 from protocol.errors import InputError
+from protocol.messages.linear import MAX_PASSES
 from protocol.text import Option
 
 DEFAULT_MAX_ITER = 200
+EXACT_DISCLOSES = (
+    "adds no noise and rounds no score, so it can show partners single labels, and the active "
+    "party the values of their columns"
+)
 
 
 class LinearParameters(PaillierParameters, frozen=True, kw_only=True):
@@ -20,14 +26,24 @@ class LinearParameters(PaillierParameters, frozen=True, kw_only=True):
     ] = True
     loss: Annotated[
         Literal["taylor", "exact"],
-        Meta(description="The second-order loss, or maximum likelihood with standard errors."),
+        Meta(
+            description="The second-order loss, or maximum likelihood with standard errors. "
+            "Poisson, gamma and Tweedie need exact."
+        ),
     ] = "taylor"
+    tweedie_variance_power: TweediePower = 1.5
     reg_lambda: Annotated[
         float,
         Meta(ge=0, le=1e15, description="L2 penalty on standardised coefficients; 0 if exact."),
     ] = 1.0
     max_passes: Annotated[
-        int, Meta(ge=1, le=100, description="Most passes of the exact fit; each scores every row.")
+        int,
+        Meta(
+            ge=1,
+            le=MAX_PASSES,
+            description="Most passes of the exact fit, each scoring every row; "
+            "20 for gamma and Tweedie.",
+        ),
     ] = 10
     max_iter: Annotated[int, Meta(ge=1, le=100_000, description="Most steps of the solver.")] = (
         DEFAULT_MAX_ITER
@@ -93,8 +109,16 @@ class LinearParameters(PaillierParameters, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.objective not in (None, "binary", "regression"):
+        if self.objective not in (None, "binary", "regression", *LOG_LINKED):
             raise InputError(f"hetero-lr has no {self.objective} objective: use secureboost")
+        if self.log_linked and not self.exact:
+            raise InputError(
+                "hetero-lr fits {} only with {}. That {}. Every data party must consent with {}",
+                Option("objective", self.objective),
+                Option("loss", "exact"),
+                EXACT_DISCLOSES,
+                Option("allow_exact", True),
+            )
         if (self.drop_reversed or self.whole_points) and not self.woe:
             raise InputError(
                 "{} and {} are for a scorecard: add {}",
@@ -106,6 +130,15 @@ class LinearParameters(PaillierParameters, frozen=True, kw_only=True):
     @property
     def exact(self) -> bool:
         return self.loss == "exact"
+
+    @property
+    def log_linked(self) -> bool:
+        """Whether the model predicts the exponential of its margin."""
+        return self.objective in LOG_LINKED
+
+    def by_passes(self, binary: bool) -> bool:
+        """Whether the fit takes several passes over the rows, given whether the label is binary."""
+        return self.exact and (binary or self.log_linked)
 
     @property
     def max_calibration_rows(self) -> int:

@@ -49,7 +49,7 @@ def train(table: Table, parameters: LinearParameters, context: Context) -> Train
     max_rows = parameters.max_calibration_rows
     active.require(len(sample) <= max_rows, "more calibration rows than the job allows")
     counted = checkpoint.begin(context, step, training, validation, sample)
-    by_passes = parameters.exact and active.receive(messages.LabelKind).binary
+    by_passes = parameters.exact and parameters.by_passes(active.receive(messages.LabelKind).binary)
 
     encoder, information_values = choose_passive(training, protected, parameters, context)
     capped = cap_leverage(encoder, training) if protected else None

@@ -39,6 +39,7 @@ def active_profile(
     elif len(in_sample) == 1 and len(known) > sum(map(len, in_sample.values())):
         # An exact fit knows every margin, and so the part of its only partner.
         own = share.bias + partial_scores(share.effects, training)
+        own = training.with_offsets(own[:, None])[:, 0]
         in_sample = dict.fromkeys(in_sample, (known - own).round(_DECIMALS))
     outputs = share.target.outputs(np.append(known, margins.validation)[:, None])
     profile = profile.with_scores(outputs, np.arange(len(outputs)) >= len(known))

@@ -1,5 +1,6 @@
 """The summary of a linear fit, which each data party keeps for its own user."""
 
+import math
 from dataclasses import dataclass
 
 import msgspec
@@ -21,6 +22,7 @@ from parties.linear.scorecard import card_step, on_card, points_of, points_table
 Statistics = dict[str, int | float | str]
 
 _MAX_LISTED = 10
+_MAX_EXPONENT = 700  # exp() of this still fits a float64
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,8 @@ def of_party(
         statistics["leverage cap"] = fit.capped.cap
         statistics["rows past the cap"] = int(np.count_nonzero(~fit.capped.kept))
     rows = design.coefficient_table(fitted.coefficients, intercept)
+    if parameters.log_linked:
+        rows = [row | {"relativity": _relativity(row)} for row in rows]
     if fitted.errors is not None:
         rows = with_errors(rows, fitted.errors.values, fitted.errors.freedom)
     tables = {"coefficients": rows}
@@ -102,6 +106,12 @@ def of_party(
         if rows := points_table(design, fitted.effects, bias, training, points, pools):
             tables["points"] = rows
     return Summary(facts=statistics, importance=importance(fitted.effects, training), tables=tables)
+
+
+def _relativity(row: Row) -> float | None:
+    """Return the factor by which one unit of a row's feature multiplies the prediction."""
+    coefficient = float(row["coefficient"] or 0)
+    return math.exp(coefficient) if abs(coefficient) < _MAX_EXPONENT else None
 
 
 def for_active(
@@ -119,6 +129,8 @@ def for_active(
     statistics = {"objective": target.describe(), **own_summary.facts}
     statistics["passes" if by_passes else "steps"] = len(solution.history)
     statistics["converged"] = "yes" if solution.converged else "no"
+    if solution.dispersion is not None:
+        statistics["dispersion"] = solution.dispersion
     if problem.calibrating.any():
         statistics["calibration rows"] = len(margins.training)
     if len(margins.training):

@@ -11,6 +11,7 @@ MAX_PENALTY = 1e8  # a larger one would only move coefficients by less than fixe
 MAX_SCORE = 1e300  # a party's part of a score, so that all the parts add up without overflow
 MAX_ZEROS = 2**15
 MAX_EVIDENCE = 1e4
+MAX_PASSES = 100
 MAX_PERIODS = 1000
 MIN_RESOLUTION = 1e-6
 MIN_LEVERAGE_CAP = 0.01  # so that the labels' noise has a deviation of 0.1 or more
@@ -25,7 +26,8 @@ Size = Annotated[float, Meta(ge=0, le=1e30)]
 
 class FittingRows(Message, frozen=True):
     """Which shared rows validate and which calibrate, whether rows have weights, and the penalty
-    for a row of average weight, which shows that average. No row's weight or label."""
+    for a row of average weight, which shows that average. Under the log link a penalty also
+    shows the average of a power of the first predictions. No row's weight or label."""
 
     held_out: bytes
     calibrating: bytes
@@ -272,24 +274,22 @@ class Resolution(Message, frozen=True):
 
 
 class PenaltyTerms(Message, frozen=True):
-    """Three numbers: the sizes of the sender's coefficients and of its direction, and the angle
-    between them."""
+    """The sizes of the sender's coefficients and of its direction, and the angle between them.
+    Under the log link, also those of its earlier directions, and the angles among them all."""
 
-    coefficients: Size
-    mixed: Factor
-    direction: Size
+    products: bytes  # float64: the matrix of their inner products
 
 
 class Blend(Message, frozen=True):
-    """Two numbers: how much of the receiver's coefficients and of its direction fit best."""
+    """How much of the receiver's coefficients and of its direction fit best: two numbers. Under
+    the log link, one more for each of its earlier directions."""
 
-    keep: Factor
-    step: Factor
+    factors: Annotated[list[Factor], Meta(min_length=2, max_length=MAX_PASSES + 1)]
 
 
 class Reweighting(Message, frozen=True):
-    """The rows go by again, weighted by p (1 - p) for their probability p. With a penalty, it
-    shows the average of those weights."""
+    """The rows go by again, weighted by p (1 - p) for their probability p, or under the log link by
+    a power of their prediction. With a penalty, it shows the average of those weights."""
 
     penalty: Annotated[float, Meta(ge=0, le=MAX_PENALTY)]
 
@@ -305,8 +305,9 @@ class PassesDone(Message, frozen=True):
 
 
 class ErrorScale(Message, frozen=True):
-    """What turns variances into standard errors: it shows the sum of p (1 - p) over the rows, or
-    the spread of a numeric label's residuals."""
+    """What turns variances into standard errors: it shows the sum of the weights of the last
+    `Reweighting`, which for Poisson counts is their total, and for gamma and Tweedie is divided by
+    the dispersion. After least squares it shows the spread of the residuals."""
 
     factor: Annotated[float, Meta(ge=0, le=MAX_SCORE)]
     freedom: Annotated[int, Meta(ge=1, lt=2**31)] | None = None

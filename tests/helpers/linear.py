@@ -5,6 +5,8 @@ from unittest import mock
 
 import msgspec
 import numpy as np
+import pandas as pd
+import pytest
 
 from parties.core.context import Progress
 from parties.core.limits import Limits
@@ -146,3 +148,27 @@ def coefficients(trained, field="coefficient"):
     tables = [trained[name].summary.tables["coefficients"] for name in NAMES if name in trained]
     values = [row[field] for rows in tables for row in rows[:-1]]
     return np.array(values), sum(rows[-1]["coefficient"] for rows in tables)
+
+
+def fit_exact(tables, overrides=None, tap=None, arbiter=False, **parameter_values):
+    consent = {"limits": Limits(allow_exact=True)}
+    overrides = {name: consent | (overrides or {}).get(name, {}) for name in NAMES}
+    return fit(tables, overrides, tap, arbiter, loss="exact", **parameter_values)
+
+
+def pooled_rows(trained):
+    """Every party's coefficients, then the active party's intercept."""
+    tables = [trained[name].summary.tables["coefficients"] for name in NAMES if name in trained]
+    assert all(rows[-1]["coefficient"] == 0 for rows in tables[1:])
+    return pd.DataFrame([*(row for rows in tables for row in rows[:-1]), tables[0][-1]])
+
+
+def assert_equal_to(result, trained):
+    rows = pooled_rows(trained)
+    assert rows.coefficient.tolist() == pytest.approx(result.params, rel=1e-5)
+    assert rows.std_error.tolist() == pytest.approx(result.bse, rel=1e-4)
+    assert rows.p_value.tolist() == pytest.approx(result.pvalues, abs=1e-4)
+
+
+def with_ones(x):
+    return np.column_stack([x, np.ones(len(x))])

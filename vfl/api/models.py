@@ -16,7 +16,11 @@ class Cart(Model, algorithm="cart"):
 
 
 class HeteroLogistic(Model, algorithm="hetero-lr"):
-    """Logistic or linear regression over parties' columns, with or without an arbiter."""
+    """Logistic or linear regression over parties' columns, with or without an arbiter.
+
+    With `loss="exact"` it gives standard errors, and `objective` may also be "poisson", "gamma" or
+    "tweedie", each with the log link.
+    """
 
 
 class FedSGD(Model, algorithm="fedsgd"):

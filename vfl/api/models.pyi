@@ -122,6 +122,7 @@ class HeteroLogistic(Model):
         exclude: Sequence[str] = (),
         arbiter: bool = True,
         loss: Literal["exact", "taylor"] = "taylor",
+        tweedie_variance_power: float = 1.5,
         reg_lambda: float = 1.0,
         max_passes: int = 10,
         max_iter: int = 200,

@@ -16,8 +16,8 @@ from parties.core.table import Table
 from parties.linear.columns import correlation, evidence
 from parties.linear.columns.binning import FineBins, merges
 from parties.linear.features import Encoder, Row
-from parties.linear.parameters import LinearParameters
-from parties.linear.problem import Problem
+from parties.linear.parameters import EXACT_DISCLOSES, LinearParameters
+from parties.linear.problem import Problem, check_offsets
 from parties.linear.protection.consent import check_weights
 from protocol.errors import InputError, LimitError
 from protocol.messages.linear import SelectedColumns
@@ -43,6 +43,7 @@ def check_job(table: Table, parameters: LinearParameters, context: Context) -> N
             Option("min_bin_fraction"),
             woe,
         )
+    check_offsets(table, parameters)
     if parameters.woe and context.role == "active" and not limits.allow_woe:
         message = Text(
             "{} tells each partner the label rate in every bin of its columns, so it needs this "
@@ -53,9 +54,9 @@ def check_job(table: Table, parameters: LinearParameters, context: Context) -> N
         raise LimitError(message, "allow_woe")
     if parameters.exact and not limits.allow_exact:
         message = Text(
-            "{} adds no noise and rounds no score, so it can show partners single labels, and the "
-            "active party the values of their columns. It needs this party's {}",
+            "{} {}. It needs this party's {}",
             Option("loss", "exact"),
+            EXACT_DISCLOSES,
             Option("allow_exact", True),
         )
         raise LimitError(message, "allow_exact")

@@ -1,9 +1,9 @@
-"""The maximum-likelihood fit of a binary label, by Newton's method.
+"""The maximum-likelihood fit of a label from one of the `families`, by Fisher scoring.
 
-After `outliers`, the second-order solution is the first direction. Then, in each pass:
+After `outliers`, least squares on the first residuals gives a direction. Then, in each pass:
 
     passive -> active   PartialScores, PenaltyTerms   of its direction, for every training row
-    active -> passive   Blend                         how much of its coefficients and direction
+    active -> passive   Blend                         how much of its coefficients and directions
     active -> passive   Reweighting, or PassesDone    then the pass of `cross` under new weights,
                                                       and `steps` to the next direction
     active -> passive   NextPass, or PassesDone
@@ -11,16 +11,23 @@ After `outliers`, the second-order solution is the first direction. Then, in eac
 Every pass shows the active party one more combination of a partner's features, so they must be
 few. It therefore refits its own coefficients and each partner's blend in the clear, which takes
 fewer passes than a line search does, or keeping the first second derivatives.
+
+A pass weights the rows by their expected second derivatives. For a binary label and for Poisson
+counts those are the actual ones, so this is Newton's method. For gamma and Tweedie the actual ones
+are multiples of the labels, and a partner would get an equation on those for every pair of its
+features. The expected ones give poorer directions. To make up for that, a blend under the log link
+takes in all earlier directions, whose scores the active party has anyway.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-import msgspec
 import numpy as np
+import scipy
 
+from parties.linear.features import root_mean_square
 from parties.linear.fitting.fit import Errors, Fit, Solution
-from parties.linear.fitting.logistic import Likelihood
+from parties.linear.fitting.likelihood import Likelihood
 from parties.linear.fitting.outliers import TypicalSizes
 from parties.linear.fitting.signs import drop_reversed
 from parties.linear.fitting.steps import System
@@ -39,6 +46,7 @@ _LARGEST = 2.0**DIRECTION_RANGE_BITS
 _FINEST_TOL = 1e-12  # what the fixed point of a direction resolves
 # A column that separates some labels moves their margins by about 1 in every step, without end.
 _MOVING = 0.25
+_ROUNDING = 1e-9  # of a cosine between two directions
 
 
 @dataclass
@@ -51,16 +59,19 @@ class _State:
     free: np.ndarray
     scores: np.ndarray  # at the active party: each partner's part of every margin
     history: list[dict[str, float]]
+    # A partner's earlier directions. At the active party, their scores, each shaped as `scores`.
+    earlier: list[np.ndarray] = field(default_factory=list)
 
 
-class _Newton:
-    """The part of Newton's method that both roles share.
+class _Passes:
+    """The part of the fit that both roles share.
 
-    `counted` is the last step whose scores an earlier attempt has charged.
+    `counted` is the last step whose scores an earlier attempt has charged. Only the active party
+    has a `problem`.
     """
 
     def __init__(
-        self, fit: Fit, penalty: float, goal: Goal | None, step: int, counted: int
+        self, fit: Fit, penalty: float, problem: Problem | None, step: int, counted: int
     ) -> None:
         replace(fit.plan, weighted=True).require_enough(fit.training.ids)  # as its passes are
         self.fit = fit
@@ -73,17 +84,22 @@ class _Newton:
             self.state = self._load(step)
             self._before_pass = self.state.coefficients.copy()
             return
+        coefficients = np.zeros(fit.width)
+        goal = None
+        if problem is not None:
+            coefficients[-1] = problem.centre
+            goal = Goal(problem.goal, problem.weights)
         system = fit.system(cross, penalty, goal, step)
         free = np.ones(fit.width, bool)
         with fit.context.progress.phase("solving"):
             right = system.right_side(goal=1 if fit.leads else 0)
             direction, _ = fit.least_squares(system, right, free)
         scores = np.zeros((len(fit.context.peers("passive")), fit.plan.rows))
-        self.state = _State(self._last_batch, np.zeros(fit.width), direction, free, scores, [])
+        self.state = _State(self._last_batch, coefficients, direction, free, scores, [])
         self.next_pass()
 
     @property
-    def passes(self) -> int:
+    def count(self) -> int:
         return self.state.step - self._last_batch
 
     def next_pass(self) -> None:
@@ -103,6 +119,7 @@ class _Newton:
             free=state.free.tolist(),
             scores=state.scores.tobytes(),
             history=state.history,
+            earlier=[values.tobytes() for values in state.earlier],
         )
         checkpoint.save(fit.context, state.step, fit.keys, checkpoint.Saved(exact=saved))
 
@@ -118,7 +135,7 @@ class _Newton:
         fit = self.fit
         state = self.state
         best = state.coefficients + state.direction
-        if self.passes >= fit.parameters.max_passes or not drop_reversed(fit, best, state.free):
+        if self.count >= fit.parameters.max_passes or not drop_reversed(fit, best, state.free):
             state.coefficients = best
             return True
         right = system.right_side(state.coefficients.clip(-_LARGEST, _LARGEST), goal)
@@ -142,7 +159,7 @@ class _Newton:
             text = Text(
                 "not converged after {} passes: raise {}, unless a column separates some of the "
                 "labels",
-                self.passes,
+                self.count,
                 Option("max_passes"),
             )
             ranges = np.ptp(self.fit.rounded_features(), axis=0)
@@ -166,27 +183,28 @@ class _Newton:
     def _load(self, step: int) -> _State:
         saved = self.fit.context.checkpoints.load(step, checkpoint.Saved).exact
         assert saved is not None
+        rows = self.fit.plan.rows
+        shape = (-1, rows) if self.fit.leads else (self.fit.width,)
         return _State(
             step=step,
             coefficients=np.array(saved.coefficients),
             direction=np.array(saved.direction),
             free=np.array(saved.free, bool),
-            scores=np.frombuffer(saved.scores).reshape(-1, self.fit.plan.rows),
+            scores=np.frombuffer(saved.scores).reshape(-1, rows),
             history=saved.history,
+            earlier=[np.frombuffer(data).reshape(shape) for data in saved.earlier],
         )
 
 
 def lead(fit: Fit, problem: Problem, step: int, counted: int) -> tuple[Solution, np.ndarray]:
     """Run the active party's side. Return its solution, and its baseline without partners."""
-    rows = fit.plan.rows
     parameters = fit.parameters
     progress = fit.context.progress
-    newton = _Newton(fit, problem.penalty, Goal(problem.goal, problem.weights), step, counted)
-    state = newton.state
+    passes = _Passes(fit, problem.penalty, problem, step, counted)
+    state = passes.state
     x = fit.rounded_features()
-    likelihood = Likelihood(
-        problem.y, np.ones(rows) if problem.weights is None else problem.weights
-    )
+    likelihood = problem.likelihood
+    assert likelihood is not None
     penalty = min(parameters.reg_lambda / problem.total_weight, messages.MAX_PENALTY)
 
     def broadcast(message: Message) -> None:
@@ -195,47 +213,52 @@ def lead(fit: Fit, problem: Problem, step: int, counted: int) -> tuple[Solution,
 
     while True:
         with progress.phase("scoring"):
-            margins = _refit(fit, state, x, likelihood, penalty)
-        progress.note(f"pass {newton.passes}: log-loss {likelihood.loss(margins):.8f}")
-        residuals, curvatures = likelihood.derivatives(margins)
-        state.history.append({"train_loss": likelihood.loss(margins)})
-        if not penalty and likelihood.separates(margins):
+            scores = _refit(fit, state, x, likelihood, penalty)
+        loss = likelihood.loss(scores)
+        progress.note(f"pass {passes.count}: loss {loss:.8g}")
+        state.history.append({"train_loss": loss})
+        if not penalty and likelihood.separates(scores):
             broadcast(messages.PassesDone("separable"))
-            solution = newton.unfinished(separated=True)
+            solution = passes.unfinished(separated=True)
             break
-        mean_curvature = float(curvatures.mean())
-        size = math.sqrt(np.mean(residuals**2))
-        goal = Goal(residuals / size, curvatures / mean_curvature, weighted=True)
-        reweighting = messages.Reweighting(min(penalty / mean_curvature, messages.MAX_PENALTY))
+        residuals, _, information = likelihood.derivatives(scores)
+        mean_information = float(information.mean())
+        size = root_mean_square(residuals) or 1.0
+        goal = Goal(residuals / size, information / mean_information, weighted=True)
+        reweighting = messages.Reweighting(min(penalty / mean_information, messages.MAX_PENALTY))
         broadcast(reweighting)
         system = fit.system(fit.cross_products(reweighted=True), reweighting.penalty, goal)
         with progress.phase("solving"):
-            factor = min(size / mean_curvature, _LARGEST)
-            length, solved = newton.find_direction(system, factor)
+            factor = min(size / mean_information, _LARGEST)
+            length, solved = passes.find_direction(system, factor)
             close = solved and length < _CLOSE
-            if not close and newton.passes >= parameters.max_passes:
+            if not close and passes.count >= parameters.max_passes:
                 broadcast(messages.PassesDone("unfinished"))
-                solution = newton.unfinished(separated=False)
+                solution = passes.unfinished(separated=False)
                 break
             broadcast(messages.PassesDone("converged") if close else messages.NextPass())
-            if close and newton.take_last_step(system, factor):
-                scale = messages.ErrorScale(1 / math.sqrt(problem.total_weight * mean_curvature))
-                errors = lead_errors(fit, system, state.free, newton.sizes, scale)
+            if close and passes.take_last_step(system, factor):
+                dispersion = likelihood.dispersion(scores, problem.freedom(fit.plan.features))
+                scale = _error_scale(problem, dispersion, mean_information)
+                errors = lead_errors(fit, system, state.free, passes.sizes, scale)
                 solution = Solution(state.coefficients, state.free, True, state.history, errors)
+                if dispersion is not None:
+                    solution = replace(solution, dispersion=dispersion * problem.mean_weight)
                 break
-        newton.next_pass()
-    baseline = likelihood.fit(x, np.diag(fit.penalties(penalty)), np.zeros(fit.width))
-    return replace(solution, margins=margins), baseline
+        passes.next_pass()
+    start = np.append(np.zeros(fit.design.width), problem.centre)
+    baseline = likelihood.fit(x, np.diag(fit.penalties(penalty)), start)
+    return replace(solution, margins=scores + likelihood.offsets), baseline
 
 
 def follow(fit: Fit, penalty: float, step: int, counted: int) -> Solution:
     """Run a passive party's side, and return its solution."""
     active = fit.context.peer("active")
     progress = fit.context.progress
-    newton = _Newton(fit, penalty, None, step, counted)
-    state = newton.state
+    passes = _Passes(fit, penalty, None, step, counted)
+    state = passes.state
     while True:
-        if fit.width == newton.passes:
+        if fit.width == passes.count:
             progress.warn(
                 f"from pass {fit.width} on, the scores show {active.peer} every feature of this "
                 "party, up to a linear map"
@@ -244,58 +267,88 @@ def follow(fit: Fit, penalty: float, step: int, counted: int) -> Solution:
             _offer_direction(fit, state, active)
         message = active.receive(messages.Reweighting, messages.PassesDone)
         if isinstance(message, messages.PassesDone):
-            return newton.unfinished(separated=True)
+            return passes.unfinished(separated=True)
         system = fit.system(fit.cross_products(reweighted=True), message.penalty, None)
         with progress.phase("solving"):
-            newton.find_direction(system)
+            passes.find_direction(system)
             verdict = active.receive(messages.NextPass, messages.PassesDone)
             if isinstance(verdict, messages.NextPass):
-                allowed = newton.passes < fit.parameters.max_passes
+                allowed = passes.count < fit.parameters.max_passes
                 active.require(allowed, "more passes than max_passes allows")
             elif verdict.outcome != "converged":
-                return newton.unfinished(separated=False)
-            elif newton.take_last_step(system):
-                errors = follow_errors(fit, system, state.free, newton.sizes)
+                return passes.unfinished(separated=False)
+            elif passes.take_last_step(system):
+                errors = follow_errors(fit, system, state.free, passes.sizes)
                 return Solution(state.coefficients, state.free, True, errors=errors)
-        newton.next_pass()
+        passes.next_pass()
+
+
+def _error_scale(
+    problem: Problem, dispersion: float | None, mean_information: float
+) -> messages.ErrorScale:
+    """Return the factor on the errors that a system with weights of mean 1 gives.
+
+    Where the `dispersion` is estimated, the size of the weights has no effect.
+    """
+    variance = 1 / problem.mean_weight if dispersion is None else dispersion
+    return messages.ErrorScale(math.sqrt(variance / mean_information / len(problem.y)))
 
 
 def _offer_direction(fit: Fit, state: _State, active: Channel) -> None:
-    w = state.coefficients
-    d = state.direction
-    active.send(messages.PartialScores((fit.rounded_features() @ d).tobytes()))
+    """Send the scores of our direction, and move to the blend that the active party chooses."""
+    basis = np.array([state.coefficients, state.direction, *state.earlier])
+    active.send(messages.PartialScores((fit.rounded_features() @ state.direction).tobytes()))
     if fit.parameters.reg_lambda:
-        active.send(messages.PenaltyTerms(float(w @ w), float(w @ d), float(d @ d)))
-    blend = active.receive(messages.Blend)
-    state.coefficients = blend.keep * w + blend.step * d
+        active.send(messages.PenaltyTerms((basis @ basis.T).tobytes()))
+    factors = active.receive(messages.Blend).factors
+    active.require(len(factors) == len(basis), "a blend of too few or many directions")
+    state.coefficients = np.array(factors) @ basis
+    if fit.parameters.log_linked:
+        state.earlier.append(state.direction)
 
 
 def _refit(
     fit: Fit, state: _State, x: np.ndarray, likelihood: Likelihood, penalty: float
 ) -> np.ndarray:
-    """Move to the best own coefficients and blends of each partner's two scores.
+    """Move to the best own coefficients and blends of each partner's scores.
 
-    Return the margins of all training rows.
+    Return the scores of all training rows.
     """
     partners = fit.context.peers("passive")
-    own_count = int(state.free.sum())
-    columns = [x[:, state.free]]
-    start = [state.coefficients[state.free]]
-    penalties = np.diag(np.append(fit.penalties(penalty)[state.free], np.zeros(2 * len(partners))))
+    size = 2 + len(state.earlier)  # of each blend
+    newest = np.empty_like(state.scores)
+    penalties = [np.diag(fit.penalties(penalty)[state.free])]
     for position, channel in enumerate(partners):
         data = channel.receive(messages.PartialScores).scores
-        scores = channel.array(data, "<f8", (len(x),), within=(-1e15, 1e15))
-        columns.append(np.column_stack([state.scores[position], scores]))
-        start.append(np.array([1.0, 0.0]))
+        newest[position] = channel.array(data, "<f8", (len(x),), within=(-1e15, 1e15))
         if fit.parameters.reg_lambda:
-            old, mixed, new = msgspec.structs.astuple(channel.receive(messages.PenaltyTerms))
-            channel.require(mixed**2 <= old * new * (1 + 1e-9), "impossible terms of the penalty")
-            pair = slice(own_count + 2 * position, own_count + 2 * position + 2)
-            penalties[pair, pair] = penalty * np.array([[old, mixed], [mixed, new]])
-    best = likelihood.fit(np.hstack(columns), penalties, np.concatenate(start))
+            penalties.append(penalty * _receive_penalty_terms(channel, size))
+        else:
+            penalties.append(np.zeros((size, size)))
+    bases = np.stack([state.scores, newest, *state.earlier], axis=2)  # (partners, rows, size)
+    unchanged = np.eye(size)[0]
+    start = np.append(state.coefficients[state.free], np.tile(unchanged, len(partners)))
+    columns = np.hstack([x[:, state.free], *bases])
+    best = likelihood.fit(columns, scipy.linalg.block_diag(*penalties), start)
+
+    own_count = int(state.free.sum())
     state.coefficients[state.free] = best[:own_count]
-    blends = best[own_count:].reshape(-1, 2)
-    for channel, blend in zip(partners, blends.tolist(), strict=True):
-        channel.send(messages.Blend(*blend))
-    state.scores = np.array([two @ blend for two, blend in zip(columns[1:], blends, strict=True)])
+    blends = best[own_count:].reshape(-1, size)
+    for channel, blend in zip(partners, blends, strict=True):
+        channel.send(messages.Blend(blend.tolist()))
+    state.scores = np.array([basis @ blend for basis, blend in zip(bases, blends, strict=True)])
+    if fit.parameters.log_linked:
+        state.earlier.append(newest)
     return x @ state.coefficients + state.scores.sum(axis=0)
+
+
+def _receive_penalty_terms(channel: Channel, size: int) -> np.ndarray:
+    """Return the inner products of the vectors that a partner blends, of shape (size, size)."""
+    data = channel.receive(messages.PenaltyTerms).products
+    products = channel.array(data, "<f8", (size, size), within=(-1e30, 1e30))
+    products = (products + products.T) / 2
+    lengths = np.sqrt(np.maximum(np.abs(products.diagonal()), 1e-100))
+    cosines = products / lengths / lengths[:, None]
+    possible = np.linalg.eigvalsh(cosines).min() >= -_ROUNDING
+    channel.require(possible, "impossible terms of the penalty")
+    return products

@@ -41,6 +41,7 @@ class Solution:
     errors: Errors | None = None
     margins: np.ndarray | None = None  # of all training rows, if the fit has shown them
     gain: float = 0.0  # at the active party: the goal's variance that least squares explains
+    dispersion: float | None = None  # at the active party, where the fit estimates one
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ def lead(fit: Fit, problem: Problem, step: int) -> tuple[Solution, np.ndarray]:
     with fit.context.progress.phase("solving"):
         coefficients, free, convergence = _solve(fit, system)
         if fit.parameters.exact:
-            freedom = int(problem.counting.sum()) - sum(fit.plan.widths.values())
+            freedom = problem.freedom(fit.plan.features)
             variance = max(cross.goal_size - convergence.gain, 0) / freedom
             scale = ErrorScale(problem.scale * math.sqrt(variance), freedom)
             errors = lead_errors(fit, system, free, TypicalSizes.of_ordinary(fit), scale)

@@ -1,4 +1,4 @@
-"""Features whose few far values dwarf the rest, in the exact fit of a binary label.
+"""Features whose few far values dwarf the rest, in the passes of `exact`.
 
 A code such as 999999 sets a feature's variance, so its other values lie close together once it is
 standardised. The fit may then be sure of the far rows and give them no weight, which leaves a

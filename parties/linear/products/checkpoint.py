@@ -26,6 +26,7 @@ class SavedPass(msgspec.Struct):
     free: list[bool]
     scores: bytes  # float64
     history: list[dict[str, float]]
+    earlier: list[bytes] = []  # float64
 
 
 class Saved(msgspec.Struct, omit_defaults=True):

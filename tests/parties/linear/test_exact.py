@@ -1,7 +1,6 @@
 """The exact fit against statsmodels on the pooled table."""
 
 import numpy as np
-import pandas as pd
 import pytest
 import statsmodels.api as sm
 from sklearn.linear_model import LogisticRegression
@@ -17,40 +16,19 @@ from tests.helpers.linear import (
     Killed,
     Mortal,
     Warnings,
+    assert_equal_to,
     coefficients,
     correlated,
-    fit,
+    fit_exact,
+    pooled_rows,
     predict,
     split,
     table,
+    with_ones,
 )
 from tests.helpers.wire import Recorder, rewriting
 
 pytestmark = pytest.mark.slow
-
-
-def fit_exact(tables, overrides=None, tap=None, arbiter=False, **parameter_values):
-    consent = {"limits": Limits(allow_exact=True)}
-    overrides = {name: consent | (overrides or {}).get(name, {}) for name in NAMES}
-    return fit(tables, overrides, tap, arbiter, loss="exact", **parameter_values)
-
-
-def pooled_rows(trained):
-    """Every party's coefficients, then the active party's intercept."""
-    tables = [trained[name].summary.tables["coefficients"] for name in NAMES if name in trained]
-    assert all(rows[-1]["coefficient"] == 0 for rows in tables[1:])
-    return pd.DataFrame([*(row for rows in tables for row in rows[:-1]), tables[0][-1]])
-
-
-def assert_equal_to(result, trained):
-    rows = pooled_rows(trained)
-    assert rows.coefficient.tolist() == pytest.approx(result.params, rel=1e-5)
-    assert rows.std_error.tolist() == pytest.approx(result.bse, rel=1e-4)
-    assert rows.p_value.tolist() == pytest.approx(result.pvalues, abs=1e-4)
-
-
-def with_ones(x):
-    return np.column_stack([x, np.ones(len(x))])
 
 
 def test_three_parties_with_weights_get_the_most_likely_coefficients_and_their_errors():
@@ -178,7 +156,8 @@ def test_passes_are_limited_by_the_job():
 
 def test_impossible_terms_of_the_penalty_are_refused():
     x, _, y = correlated(7, rows=40, features=2)
-    tap = rewriting(messages.PenaltyTerms, lambda _: {"mixed": 5.0})
+    impossible = np.array([[1.0, 5], [5, 1]])
+    tap = rewriting(messages.PenaltyTerms, lambda _: {"products": impossible.tobytes()})
     with pytest.raises(ProtocolError, match="telco sent impossible terms"):
         fit_exact(split(x, y, 1), tap=tap, reg_lambda=1)
 
