@@ -231,7 +231,7 @@ def test_a_fit_that_the_usual_number_of_steps_leaves_far_off_is_refused(monkeypa
         (np.arange(60) % 2, {"weights": np.arange(60.0) % 2}, {}, "in every class"),
         (np.arange(60) % 2, {"monotone": {"x0": 1}}, {}, "monotone"),
         (np.arange(60) == 0, {}, {"calibration_rows": 10}, "all of one class"),
-        (np.arange(60), {}, {"objective": "poisson"}, "no poisson"),
+        (np.arange(60), {}, {"objective": "pseudo-huber"}, "no pseudo-huber"),
     ],
 )
 def test_jobs_that_a_linear_model_cannot_do_are_refused(y, fields, parameter_values, text):
