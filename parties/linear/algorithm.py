@@ -65,8 +65,7 @@ class Linear(Algorithm[LinearParameters]):
     def estimate(self, parameters: LinearParameters, workload: Workload) -> Estimate:
         from parties.linear.estimate import estimate
 
-        features = [sum(widths) for widths in workload.widths]
-        return estimate(parameters, workload.rows, features, workload.cores, workload.same_machine)
+        return estimate(parameters, workload)
 
     def scorer(self, share: ActiveShare, context: Context) -> Callable[[Table], np.ndarray]:
         return partial(

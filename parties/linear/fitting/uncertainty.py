@@ -22,6 +22,7 @@ from protocol.text import Option, Text
 _UNIT = 2.0**-10  # stands for 1, so that a large variance still fits a direction's fixed point
 _TOLERANCE = 1e-4  # a variance is off by about its square
 _WIDEST = 1e6  # times an independent feature's variance: past this, a coefficient means nothing
+_OFF_PROJECTION = 1e-4  # more than this is no rounding
 
 
 def lead_errors(
@@ -58,7 +59,8 @@ def _variances(fit: Fit, system: System, free: np.ndarray, sizes: TypicalSizes) 
     context = fit.context
     design = fit.design
     variances = np.full(fit.width, math.nan)
-    asked = _determined(system, free)
+    projection = _projection(system, free)
+    asked = np.abs(projection.diagonal() - 1) < _OFF_PROJECTION
     tolerance = sizes.tightened(_TOLERANCE)
     ceiling = _WIDEST * (_UNIT / sizes.smallest) ** 2
     doubtful = set()
@@ -85,7 +87,10 @@ def _variances(fit: Fit, system: System, free: np.ndarray, sizes: TypicalSizes) 
     # In the owners' units the intercept is the bias, less each coefficient times mean over spread.
     in_intercept = np.append(-design.means / design.spreads, [1.0] if fit.leads else [])
     _, convergence = system.solve(_UNIT * in_intercept, free, tolerance, relative=True)
-    if fit.leads and convergence.converged and asked[intercept]:
+    # It is determined even if the bias is not, as when one of our flags separates some labels.
+    undetermined = np.linalg.norm((in_intercept @ projection - in_intercept)[free])
+    determined = undetermined < _OFF_PROJECTION * np.linalg.norm(in_intercept)
+    if fit.leads and convergence.converged and determined:
         variances[intercept] = convergence.gain / _UNIT**2
 
     lacking = free & np.isnan(variances)
@@ -102,9 +107,13 @@ def _variances(fit: Fit, system: System, free: np.ndarray, sizes: TypicalSizes) 
     return variances
 
 
-def _determined(system: System, free: np.ndarray) -> np.ndarray:
-    """Return True for the free features that do not follow from this party's other ones."""
-    block = (system.cross.own + np.diag(system.penalty))[np.ix_(free, free)]
-    determined = free.copy()
-    determined[free] = np.abs((pseudo_inverse(block) @ block).diagonal() - 1) < 1e-4
-    return determined
+def _projection(system: System, free: np.ndarray) -> np.ndarray:
+    """Return the matrix that keeps, of this party's coefficients, what its own block determines.
+
+    A feature that follows from the party's other ones has less than 1 on the diagonal.
+    """
+    both_free = np.ix_(free, free)
+    block = (system.cross.own + np.diag(system.penalty))[both_free]
+    projection = np.zeros((len(free), len(free)))
+    projection[both_free] = pseudo_inverse(block) @ block
+    return projection
