@@ -101,7 +101,7 @@ class IdList:
 
 def _sort(id_columns: list[np.ndarray]) -> Sorting:
     """Sort rows by their ids. Arrow compares UTF-8 bytes, which orders texts as Python does."""
-    columns = [pa.array(np.asarray(ids, object), pa.large_string()) for ids in id_columns]
+    columns = list(map(_in_arrow, id_columns))
     table = pa.table({str(i): column for i, column in enumerate(columns)})
     rows = pc.sort_indices(table, [(name, "ascending") for name in table.column_names])
     ordered = [column.take(rows) for column in columns]
@@ -114,6 +114,13 @@ def _sort(id_columns: list[np.ndarray]) -> Sorting:
         pack_flags(differs[0] | differs[-1]),
         _digest(ordered[0] if differs[0].all() else ordered[0].filter(pa.array(differs[0]))),
     )
+
+
+def _in_arrow(ids: np.ndarray) -> pa.Array:
+    """Convert block by block: as Python's strings, all ids would take four times the memory."""
+    starts = range(0, max(len(ids), 1), _IDS_A_BLOCK)
+    blocks = (np.asarray(ids[start : start + _IDS_A_BLOCK], object) for start in starts)
+    return pa.concat_arrays([pa.array(block, pa.large_string()) for block in blocks])
 
 
 def _digest_in_order(ids: np.ndarray) -> bytes:

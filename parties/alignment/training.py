@@ -16,7 +16,7 @@ from parties.alignment.id_hints import id_hint
 from parties.alignment.id_list import IdList
 from parties.alignment.lookup import ABSENT, ActiveLookup, PassiveLookup
 from parties.core.context import Context
-from parties.core.table import MAX_CELLS, MAX_ROWS, Table, numbered
+from parties.core.table import MAX_CELLS, MAX_ROWS, Table
 from protocol.errors import InputError, LimitError
 from protocol.messages.alignment import OverlapAccepted, SharedIds
 from protocol.transport.channel import pack_flags
@@ -95,7 +95,9 @@ def limits_in_ids(context: Context, aligned: Table) -> Context:
     limits = context.limits
     if limits.min_node_rows == limits.min_bin_rows == 1:
         return context
-    rows_per_id = np.sort(np.bincount(numbered(aligned.ids)[1]))[::-1]
+    # Aligned rows are in the order of their ids.
+    ends = np.flatnonzero(aligned.ids[1:] != aligned.ids[:-1]) + 1
+    rows_per_id = np.sort(np.diff(ends, prepend=0, append=len(aligned)))[::-1]
 
     def rows_for(ids: int) -> int:
         """The fewest rows that always include this many different ids."""

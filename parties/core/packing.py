@@ -40,17 +40,29 @@ class Packed:
 
     def unpack(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Return the numbers of some rows as float64."""
-        stored = self.stored[rows] if self.rows is None else self.stored.take(self.rows[rows])
-        return stored if stored.dtype == float else np.divide(stored, self.scale, dtype=float)
+        return self._scaled(self._stored_at(rows))
+
+    def distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the distinct numbers other than NaN, as rising float64, and each one's count."""
+        stored, counts = np.unique(self._stored_at(slice(None)), return_counts=True)
+        present = ~np.isnan(stored)
+        return self._scaled(stored[present]), counts[present]
 
     def take(self, rows: np.ndarray | slice) -> "np.ndarray | Packed":
         """Return some rows, without a copy for a slice or for as many as alignment gives."""
-        if self.rows is None:
-            if isinstance(rows, slice):
+        if isinstance(rows, slice):
+            if self.rows is None:
                 return Packed(self.stored[rows], self.scale)
-            if len(rows) > _FEW_ROWS and rows.dtype != bool:
-                return Packed(self.stored, self.scale, rows)
+            return Packed(self.stored, self.scale, self.rows[rows])
+        if self.rows is None and len(rows) > _FEW_ROWS and rows.dtype != bool:
+            return Packed(self.stored, self.scale, rows)
         return self.unpack(rows)
+
+    def _stored_at(self, rows: np.ndarray | slice) -> np.ndarray:
+        return self.stored[rows] if self.rows is None else self.stored.take(self.rows[rows])
+
+    def _scaled(self, stored: np.ndarray) -> np.ndarray:
+        return stored if stored.dtype == float else np.divide(stored, self.scale, dtype=float)
 
 
 class PackedBlocks:

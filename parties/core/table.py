@@ -48,7 +48,12 @@ class Column:
     def present(self) -> np.ndarray:
         """Return the values that are not missing."""
         values = self.values
-        return values[~np.isnan(values)]
+        missing = np.isnan(values)
+        return values[~missing] if missing.any() else values
+
+    def distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the distinct values that are not missing, in rising order, and their counts."""
+        return (self.data if isinstance(self.data, Packed) else Packed(self.data)).distinct()
 
     def packed(self) -> "Column":
         """Return the same column in as little memory as loses nothing."""

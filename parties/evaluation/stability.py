@@ -99,12 +99,11 @@ class Distribution(msgspec.Struct, frozen=True, omit_defaults=True):
     @classmethod
     def of(cls, values: Column | np.ndarray) -> Self:
         """Build the histogram of a column, or of an array in which NaN marks a missing value."""
-        numbers = values.values if isinstance(values, Column) else values
-        present = numbers[~np.isnan(numbers)]
-        missing = len(numbers) - len(present)
-        distinct, counts = np.unique(present, return_counts=True)
-        if isinstance(values, Column) and values.kind == "category":
-            names = (values.categories[int(code)] for code in distinct)
+        column = values if isinstance(values, Column) else Column("", "number", values)
+        distinct, counts = column.distinct()
+        missing = len(column.data) - int(counts.sum())
+        if column.kind == "category":
+            names = (column.categories[int(code)] for code in distinct)
             return cls._of_categories(dict(zip(names, counts.tolist(), strict=True)), 0, missing)
         return cls._of_values(distinct, counts, missing)
 

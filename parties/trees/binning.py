@@ -14,6 +14,7 @@ from parties.trees.rules import BEYOND_FLOAT32, Rule
 
 MAX_BINS = 2**16 - 1  # codes are uint16; rarer categories than these count as missing values
 _FEW_CUTS = 127  # comparing with each is faster than a binary search, whose branches mispredict
+_TILE_ROWS = 2**16  # whose values stay in the cache for all those comparisons
 SECONDS_A_DAY = 86_400
 
 _EDGE_DIGITS = range(7, 17)
@@ -42,13 +43,17 @@ class Bins:
 
     def codes(self, column: Column) -> np.ndarray:
         """Return each row's bin, as uint16."""
-        if self.cuts is None:
-            values = codes = column.recode(self.categories)
-        else:
-            values = column.values.astype(np.float32)
-            codes = _cuts_reached(values, self.cuts)
+        codes = np.empty(len(column.data), np.uint16)
         missing_bin = self.size - 1 if self.missing_joins is None else self.missing_joins
-        return np.where(np.isnan(values), np.uint16(missing_bin), codes).astype(np.uint16)
+        if self.cuts is None:
+            codes[:] = np.nan_to_num(column.recode(self.categories), nan=missing_bin)
+            return codes
+        for start in range(0, len(codes), _TILE_ROWS):
+            tile = slice(start, start + _TILE_ROWS)
+            values = column.take(tile).values.astype(np.float32)
+            codes[tile] = _cuts_reached(values, self.cuts)
+            codes[tile][np.isnan(values)] = missing_bin
+        return codes
 
     def rule(self, left: np.ndarray, next_bin: int | None = None) -> Rule:
         """Return the rule that sends the flagged bins left. For numbers, those are the lowest
@@ -78,34 +83,50 @@ def find_bins(column: Column, max_bins: int, min_rows: int = 1) -> Bins:
 
     If the column has kept edges, each bin is a union of the kept ones.
     """
-    present = column.present()
+    values, counts = column.distinct()
     if column.kind == "category":
-        counts = np.bincount(present.astype(np.intp), minlength=len(column.categories))
-        commonest = np.argsort(-counts, kind="stable")[: MAX_BINS - 1]
-        kept = np.sort(commonest[counts[commonest] >= min_rows])
-        bins = Bins(column.name, categories=tuple(column.categories[i] for i in kept))
+        bins = _category_bins(column, values, counts, min_rows)
     elif column.kept_edges is not None:
         # Without `highest`, no threshold can lie between two values of this job's rows.
-        bins = Bins(column.name, _kept_cuts(present, column.kept_edges, max_bins, min_rows))
+        edges = np.array(column.kept_edges, np.float32)
+        bins = Bins(column.name, _kept_cuts(values, counts, edges, max_bins, min_rows))
     else:
-        values, counts = np.unique(present.astype(np.float32), return_counts=True)
-        starts = bin_starts(counts, max_bins, min_rows)
-        bins = Bins(column.name, values[starts], highest=values[starts - 1])
+        cuts, highest = quantile_cuts(values, counts, max_bins, min_rows)
+        bins = Bins(column.name, cuts, highest=highest)
     if min_rows > 1:
-        sizes = np.bincount(bins.codes(column), minlength=bins.size)
+        codes = bins.codes(replace(column, data=np.append(values, np.nan)))
+        sizes = np.bincount(codes, np.append(counts, len(column.data) - counts.sum()), bins.size)
         if ((sizes > 0) & (sizes < min_rows)).any():
             return replace(bins, missing_joins=int(sizes[:-1].argmax()))
     return bins
 
 
+def quantile_cuts(
+    values: np.ndarray, counts: np.ndarray, max_bins: int, min_rows: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Cut distinct, rising values. Return the cuts, and the value under each, as float32."""
+    values = values.astype(np.float32)
+    is_first = np.ones(len(values), bool)  # values that float32 cannot tell apart count as one
+    is_first[1:] = values[1:] != values[:-1]
+    firsts = np.flatnonzero(is_first)
+    starts = firsts[bin_starts(np.add.reduceat(counts, firsts), max_bins, min_rows)]
+    return values[starts], values[starts - 1]
+
+
+def _category_bins(column: Column, values: np.ndarray, counts: np.ndarray, min_rows: int) -> Bins:
+    sizes = np.bincount(values.astype(np.intp), counts, len(column.categories))
+    commonest = np.argsort(-sizes, kind="stable")[: MAX_BINS - 1]
+    kept = np.sort(commonest[sizes[commonest] >= min_rows])
+    return Bins(column.name, categories=tuple(column.categories[i] for i in kept))
+
+
 def _kept_cuts(
-    values: np.ndarray, kept_edges: tuple[float, ...], max_bins: int, min_rows: int
+    values: np.ndarray, counts: np.ndarray, edges: np.ndarray, max_bins: int, min_rows: int
 ) -> np.ndarray:
     """Choose among the kept edges, by treating each kept bin as one value."""
-    edges = np.array(kept_edges, np.float32)
-    counts = np.bincount(_cuts_reached(values.astype(np.float32), edges))
-    filled = np.flatnonzero(counts)
-    return edges[filled[bin_starts(counts[filled], max_bins, min_rows)] - 1]
+    sizes = np.bincount(_cuts_reached(values.astype(np.float32), edges), counts).astype(np.intp)
+    filled = np.flatnonzero(sizes)
+    return edges[filled[bin_starts(sizes[filled], max_bins, min_rows)] - 1]
 
 
 def bin_starts(counts: np.ndarray, max_bins: int, min_rows: int) -> np.ndarray:
@@ -136,10 +157,14 @@ def printable_edges(column: Column, bins: Bins) -> tuple[float, ...]:
     if column.kept_edges is not None:
         edges = np.array(column.kept_edges)
         return tuple(edges[np.isin(edges.astype(np.float32), bins.cuts)].tolist())
-    values = np.unique(column.present())
-    starts = np.searchsorted(values.astype(np.float32), bins.cuts)
+    return edges_between(column.distinct()[0], bins.cuts, column.kind)
+
+
+def edges_between(values: np.ndarray, cuts: np.ndarray, kind: Kind) -> tuple[float, ...]:
+    """Return short numbers that divide these distinct, rising values as the `cuts` do."""
+    starts = np.searchsorted(values.astype(np.float32), cuts)
     pairs = zip(values[starts - 1].tolist(), values[starts].tolist(), strict=True)
-    return tuple(_edge_between(below, lowest, column.kind) for below, lowest in pairs)
+    return tuple(_edge_between(below, lowest, kind) for below, lowest in pairs)
 
 
 def _edge_between(below: float, lowest: float, kind: Kind) -> float:

@@ -8,14 +8,16 @@ ones. `find_bins` therefore gives a column with kept edges only unions of the ke
 from dataclasses import replace
 
 from parties.core.table import Column
-from parties.trees.binning import find_bins, printable_edges
+from parties.trees.binning import edges_between, find_bins, quantile_cuts
 
 _SAMPLE_ROWS = 20_000
 
 
 def cut_column(column: Column, max_bins: int, min_rows: int) -> tuple[float, ...]:
     """Cut a column of numbers or dates into at most `max_bins` bins of `min_rows` rows or more."""
-    return printable_edges(column, find_bins(column, max_bins, min_rows))
+    values, counts = column.distinct()
+    cuts, _ = quantile_cuts(values, counts, max_bins, min_rows)
+    return edges_between(values, cuts, column.kind)
 
 
 def thinned(edges: tuple[float, ...], max_bins: int) -> tuple[float, ...]:

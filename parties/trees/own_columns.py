@@ -48,6 +48,13 @@ class OwnColumns:
         _accumulate(self.codes, starts, places, np.ascontiguousarray(values), sums)
         return sums
 
+    def goes_left(self, column: int, left: np.ndarray, next_bin: int | None) -> np.ndarray:
+        """Return whether each row goes left under the rule that sends these bins left."""
+        bins = self.bins[column]
+        if next_bin is not None and bins.highest is not None:  # the threshold may lie within a bin
+            return bins.rule(left, next_bin).goes_left(self._values[column], slice(None))
+        return _flags_of(self.codes[column], left.copy())
+
     def split(
         self, column: int, left: np.ndarray, next_bin: int | None, rows: np.ndarray
     ) -> tuple[int, np.ndarray]:
@@ -101,6 +108,15 @@ def signed_totals(values: np.ndarray, places: np.ndarray, nodes: int) -> np.ndar
             value = values[row, slot]
             totals[np.uint64(value > 0), np.uint64(places[row] - NOWHERE), slot] += value
     return totals[:, 1:]
+
+
+@kernel
+def _flags_of(codes: np.ndarray, flags: np.ndarray) -> np.ndarray:
+    """Return `flags[codes]`, for which numpy would first widen every code."""
+    result = np.empty(len(codes), np.bool_)
+    for row in range(len(codes)):
+        result[row] = flags[codes[row]]
+    return result
 
 
 @kernel

@@ -7,6 +7,7 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 KEY_BYTES = 32
+_ZEROS = memoryview(bytes(2**16))  # few enough to stay in the cache
 
 
 class Stream:
@@ -24,8 +25,13 @@ class Stream:
         return self._cipher.update(data)
 
     def words(self, *shape: int) -> np.ndarray:
-        """Return the stream's next bytes as a read-only array of uniform uint64 of this shape."""
-        return np.frombuffer(self.hide(bytes(8 * math.prod(shape))), "<u8").reshape(shape)
+        """Return the stream's next bytes as an array of uniform uint64 of this shape."""
+        count = math.prod(shape)
+        words = np.empty(count + 2, "<u8")  # `update_into` asks for a spare block
+        data = words.view(np.uint8).data
+        for start in range(0, 8 * count, len(_ZEROS)):
+            self._cipher.update_into(_ZEROS[: 8 * count - start], data[start:])
+        return words[:count].reshape(shape)
 
     def normal(self, count: int) -> np.ndarray:
         """The next standard normal numbers, by the Box-Muller transform."""

@@ -73,8 +73,7 @@ class HidingPassive:
             training = ~channel.flags(request.held_out, len(table))
         channel.require(training.any(), "no rows to train on")
         own = offer_columns(table, training, self._max_bins, self._rules, self._context)
-        self._columns = own.columns
-        self._bins = own.bins
+        self._own = own
         self._sender = Sender(channel)
         self._next_level = None
         if len(own.columns):
@@ -101,13 +100,17 @@ class HidingPassive:
         placed = len(positions) == len(request.cuts) and positions == sorted(set(positions))
         placed &= all(position.bit_length() == level + 1 for position in positions)
         channel.require(placed, "splits in impossible places")
-        rules = [self._rule(cut) for cut in request.cuts]
+        cuts = request.cuts
+        sides = [left_bins(cut, self._own.columns, channel) for cut in cuts]
+        rules = [self._rule(cut, left) for cut, left in zip(cuts, sides, strict=True)]
 
         def goes_left(splits: np.ndarray, use_mirrored: bool) -> np.ndarray:
-            chosen = [rules[split].chosen(use_mirrored) for split in splits]
-            return np.array(
-                [rule.goes_left(table.column(rule.column), slice(None)) for rule in chosen]
-            )
+            directions = []
+            for split in splits:
+                left = _mirrored(sides[split]) if use_mirrored else sides[split]
+                cut = cuts[split]
+                directions.append(self._own.goes_left(cut.column, left, cut.next_bin))
+            return np.array(directions)
 
         has_mirrored = np.array([rule.mirrored is not None for rule in rules])
         splits = hidden_directions.Splits(
@@ -117,12 +120,15 @@ class HidingPassive:
         channel.send(HiddenRecords(len(self._rules)))
         self._rules += rules
 
-    def _rule(self, cut: Cut) -> Rule:
+    def _rule(self, cut: Cut, left: np.ndarray) -> Rule:
         """Return the cut's rule, with a mirrored rule if the side of missing values is withheld."""
-        left = left_bins(cut, self._columns, self._channel)
-        bins = self._bins[cut.column]
+        bins = self._own.bins[cut.column]
         rule = bins.rule(left, cut.next_bin)
-        if cut.next_bin is None and not self._columns.categorical[cut.column]:
+        if cut.next_bin is None and not self._own.columns.categorical[cut.column]:
             return rule
-        mirrored = bins.rule(np.append(left[:-1], not left[-1]), cut.next_bin)
-        return msgspec.structs.replace(rule, mirrored=mirrored)
+        return msgspec.structs.replace(rule, mirrored=bins.rule(_mirrored(left), cut.next_bin))
+
+
+def _mirrored(left: np.ndarray) -> np.ndarray:
+    """Return the flags of the left bins, with the bin of missing values on the other side."""
+    return np.append(left[:-1], not left[-1])

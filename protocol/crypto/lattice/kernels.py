@@ -27,6 +27,7 @@ _ROUNDER = 1.5 * 2.0**52
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
 _COSINES = TWIST.real.copy()
 _SINES = TWIST.imag.copy()
+_ROOTS = np.concatenate([TWIST, 1j * TWIST])  # what each coefficient counts for in a folded one
 _SIGNS = 4  # in a pattern
 _TILE = 256  # coefficients of each polynomial that a loop keeps in the first-level cache
 
@@ -104,18 +105,15 @@ def add_values(pads: np.ndarray, values: np.ndarray, places: np.ndarray) -> np.n
 
 
 @kernel
-def fold_members(codes: np.ndarray, code: int, folded: np.ndarray) -> None:
-    """Write what `ring.spectrum` transforms, for the 0/1 polynomials of the rows with this code.
+def fold_members(rows: np.ndarray, folded: np.ndarray) -> None:
+    """Write what `ring.spectrum` transforms, for the polynomials that are 1 at these rows only.
 
-    `codes` is (blocks, N), and `folded` is complex (blocks, N / 2), viewed as floats.
+    `folded` is complex (blocks, N / 2).
     """
-    for block in range(len(codes)):
-        out = folded[block]
-        for i in range(N // 2):
-            lower = np.float64(codes[block, i] == code)
-            upper = np.float64(codes[block, N // 2 + i] == code)
-            out[2 * i] = lower * _COSINES[i] - upper * _SINES[i]
-            out[2 * i + 1] = lower * _SINES[i] + upper * _COSINES[i]
+    folded[:] = 0
+    for row in rows:
+        block, i = divmod(row, N)
+        folded[block, i % (N // 2)] += _ROOTS[i]
 
 
 @kernel

@@ -122,7 +122,9 @@ def ternary(*shape: int) -> np.ndarray:
 
 def errors(*shape: int) -> np.ndarray:
     """Draw secret int8 errors from a centred binomial on 42 bits, of deviation 3.24."""
-    return np.bitwise_count(Stream().words(*shape) >> np.uint64(22)).view(np.int8) - np.int8(21)
+    words = Stream().words(*shape)
+    words >>= np.uint64(22)
+    return np.bitwise_count(words).view(np.int8) - np.int8(21)
 
 
 def spectrum(polynomials: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The summer is the side that has the bins, and adds up masked values that it cannot read."""
 
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -78,15 +79,14 @@ def _add_blocks(
 ) -> None:
     """Add the spectrum of D A, for the rows that have these codes, to each bin's total."""
     blocks = -(-len(codes) // N)
-    by_block = np.full((blocks, N), -1, np.int32)  # a last block is filled with rows in no bin
-    by_block.ravel()[: len(codes)] = codes
     factors = _public_factors(seed, range(first_block, first_block + blocks))
+    by_code = codes.argsort(kind="stable")
+    bounds = np.searchsorted(codes[by_code], first_bin + np.arange(len(totals) + 1))
     spectra = np.empty((blocks, N // 2), complex)
-    floats = spectra.view(float)
-    for code, total in enumerate(totals, first_bin):
-        kernels.fold_members(by_block, code, floats)
+    for total, (start, end) in zip(totals, pairwise(bounds), strict=True):
+        kernels.fold_members(by_code[start:end], spectra)
         np.fft.fft(spectra, out=spectra)
-        kernels.add_products(floats, factors, total)
+        kernels.add_products(spectra.view(float), factors, total)
 
 
 def _public_factors(seed: bytes, blocks: Iterable[int]) -> np.ndarray:
