@@ -1,6 +1,8 @@
 """The typer application, and its one way to report a failure."""
 
+import re
 import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -8,8 +10,10 @@ import typer
 from vfl.cli.help import GroupedCommands, SectionedCommand
 from vfl.console.failures import explain_failure
 from vfl.console.text import visible
+from vfl.tables.locations import shown
 
 _reported: list[BaseException] = []
+_UsageError: Any = typer.BadParameter.__base__  # which typer does not export
 
 
 class _Commands(GroupedCommands):
@@ -19,6 +23,9 @@ class _Commands(GroupedCommands):
         except KeyboardInterrupt as error:
             report_failure(error)
             raise typer.Exit(130) from None
+        except _UsageError as error:
+            error.message = _without_typed_secrets(error.message)
+            raise
 
 
 class _App(typer.Typer):
@@ -40,7 +47,17 @@ def report_failure(error: BaseException) -> None:
     """Print the command's failure, unless a party has already done so before telling its peers."""
     if not _reported:
         _reported.append(error)
-        print(f"error: {visible(explain_failure(error).flags)}", file=sys.stderr, flush=True)
+        message = _without_typed_secrets(explain_failure(error).flags)
+        print(f"error: {visible(message)}", file=sys.stderr, flush=True)
+
+
+def _without_typed_secrets(message: str) -> str:
+    """Hide the password of a URL that was typed in the wrong place, such as that of a job file."""
+    for argument in sys.argv[1:]:
+        if url := re.search(r"\w+://.*", argument):
+            for spelling in (url[0], str(Path(url[0]))):
+                message = message.replace(spelling, shown(spelling))
+    return message
 
 
 def _show_version(wanted: bool) -> None:

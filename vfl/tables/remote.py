@@ -40,8 +40,9 @@ def fetch_files(url: str) -> File | list[File]:
 
 def _fetch(url: str) -> File | list[File]:
     system, path = fsspec.core.url_to_fs(url, skip_instance_cache=True)
-    path = path.rstrip("/")
     is_folder = system.info(path)["type"] == "directory"
+    if is_folder:
+        path = path.rstrip("/")
     versions = _versions(system, path, is_folder)
     total = sum(version["size"] or 0 for version in versions.values())
     limits.check_limit(total, limits.MAX_TEXT_BYTES, "bytes")

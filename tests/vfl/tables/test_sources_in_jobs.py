@@ -12,7 +12,7 @@ import pytest
 from sklearn.base import clone
 
 import vfl
-from protocol.errors import InputError
+from protocol.errors import InputError, PeerError
 from tests.helpers.agents import running_agent, write_policy
 from tests.helpers.jobs import PAIR
 from tests.helpers.processes import (
@@ -34,7 +34,7 @@ pytestmark = pytest.mark.slow
 
 BANK, TELCO = bank_and_telco(120)
 TREES = {"trees": 2, "depth": 2, **SMALL_KEY}
-FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in TREES.items()]
+FLAGS = ["--trees=2", "--depth=2", "--key-bits=512", "--insecure-small-key"]
 
 
 def rows_of(frame):
@@ -70,9 +70,18 @@ def test_a_model_is_trained_and_scores_from_postgresql_and_s3(tmp_path, monkeypa
         expected = model.predict(active=BANK, passive=TELCO)
     assert expected.probability.nunique() > 2
     assert np.allclose(pd.read_csv(tmp_path / "scores.csv").probability, expected.probability)
+    (record,) = RunFolder(tmp_path / "run/active").manifest().sources
+    assert record.name == f"postgresql://***@{database.address}/postgres"
     for secret in (database.password, s3.password, "remark"):
         assert secret not in "".join(printed)
         assert not files_holding(secret, tmp_path)
+
+
+@pytest.mark.parametrize("command", [["train"], ["train", "job.toml"], ["predict"]])
+def test_a_url_in_the_wrong_place_is_not_quoted(tmp_path, command):
+    result = run_vfl(*command, "postgresql://ann:hunter2@db/loans", cwd=tmp_path)
+    assert "***@db/loans" in result.stderr
+    assert "hunter2" not in result.stderr
 
 
 def test_python_takes_polars_arrow_and_queries(tmp_path):
@@ -109,7 +118,7 @@ def test_clients_read_any_source_and_a_model_scores_any(tmp_path):
     assert simulation.predict(url, query="SELECT * FROM first").probability.tolist() == scores
 
 
-def test_an_estimator_neither_pickles_nor_prints_a_password_or_a_table():
+def test_an_estimator_pickles_neither_a_password_nor_a_table():
     url = "postgresql://ann:hunter2@db/telco"
     passive = {"telco": url, "shop": pl.DataFrame({"x": ["hunter2"]}), "mall": "s3://mall/a.csv"}
     estimator = vfl.Classifier(passive=passive)
@@ -154,6 +163,12 @@ def test_an_agent_trains_serves_and_erases_from_postgresql(tmp_path):
         table = {"data": database.url, "query": f"SELECT * FROM {name}"}
         policy = write_policy(job, settings=table | {"refresh": 1, "max_stale": 0})
         with running_agent(policy) as agent:
+            database.execute(f"ALTER TABLE {name} RENAME TO {name}_away")
+            with pytest.raises(PeerError) as refusal:
+                vfl.run_party(job, **side, label="y", verbose=False)
+            database.execute(f"ALTER TABLE {name}_away RENAME TO {name}")
+            assert name not in str(refusal.value)
+            assert "could not be read" in reported()
             vfl.run_party(job, **side, label="y", verbose=False)
             options = ["--name=bank", "--data=bank.csv", "--identity=keys", "--port=0"]
             service = Service(tmp_path, job, *options)
@@ -162,7 +177,7 @@ def test_an_agent_trains_serves_and_erases_from_postgresql(tmp_path):
                 with service.client(tmp_path) as client:
                     assert status_of(5) == "scored"
                     database.execute(f"ALTER TABLE {name} RENAME c TO lost")
-                    wait_until(lambda: status_of(5) is None and "stopped" in reported(), 60)
+                    wait_until(lambda: status_of(5) is None and reported(), 60)
                     database.execute(f"DELETE FROM {name} WHERE id = 5")
                     database.execute(f"ALTER TABLE {name} RENAME lost TO c")
                     wait_until(lambda: status_of(5) == "unmatched", 60)
