@@ -20,10 +20,11 @@ from parties.secureboost.parameters import VerticalParameters
 from parties.secureboost.schemes import scheme_for
 from parties.trees.forest import Forest, Tree
 from parties.trees.methods import method_for
-from parties.trees.own_columns import OwnColumns, bin_table
+from parties.trees.own_columns import OwnColumns
 from parties.trees.questions import count_directions
 from parties.trees.statistics import Statistics, sum_bits
 from parties.trees.stopping import EarlyStopping
+from parties.trees.weighted_bins import bin_by_weight
 from protocol.errors import InputError
 from protocol.text import Option
 
@@ -112,8 +113,7 @@ class Fitter:
         parameters = self._parameters
         self._catch_up_callbacks(fit)
         with self._progress.phase("binning"):
-            # A row of weight 0 is as good as absent, so it must not move the bins.
-            bins = bin_table(self._table, self.training & (self._weights > 0), parameters.bins)
+            bins = bin_by_weight(self._table, self.training, self._weights, parameters.bins)
             own = OwnColumns(self._table, bins, fit.forest.rules)
         while not fit.finished:
             margins = np.frombuffer(fit.margins).reshape(len(self._table), -1).copy()
