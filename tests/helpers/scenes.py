@@ -84,7 +84,7 @@ def repeatable():
         "protocol.crypto.paillier.keys._prime_and_generator": (
             lambda bits, coprime_to: prime(urandom(8), bits, coprime_to)
         ),
-        "protocol.compute.workers.Workers.submit": _call_now,
+        "protocol.compute.workers.Workers.submit": call_now,
         "protocol.transport.channel._POLL_SECONDS": 0.01,
         "protocol.transport.channel._DEADLOCK_CHECK_SECONDS": 0.1,
         "protocol.transport.handshake._ANSWER_SECONDS": 2,
@@ -99,12 +99,12 @@ def repeatable():
         "vfl.agent.worker.dial": _dial,
         **PATCHES,
     }
-    with _patched(changes):
+    with patched(changes):
         yield
 
 
 @contextmanager
-def _patched(changes):
+def patched(changes):
     with ExitStack() as stack:
         for target, value in changes.items():
             stack.enter_context(mock.patch(target, value))
@@ -117,7 +117,7 @@ def _dial(address, name, identity, pins, channel, liveness):
     return link
 
 
-def _call_now(workers, function, *arguments):
+def call_now(workers, function, *arguments):
     future = Future()
     try:
         future.set_result(
@@ -137,7 +137,7 @@ def _tapped(frames, sender, receiver, tap):
         yield from tap((sender, receiver, kind, turns[kind]), data)
 
 
-class _Wires:
+class Wires:
     """Joins parties that all run."""
 
     def __init__(self, tap):
@@ -248,12 +248,12 @@ class Scene:
                 watch(place, data)
             return [data]
 
-        return self._perform(self._runners, _Wires(tap), 10 * _HANG_SECONDS)
+        return self._perform(self._runners, Wires(tap), 10 * _HANG_SECONDS)
 
     def play(self, tap, alone=None):
         """With `alone`, only that party runs, and it hears the recording."""
         runners = {alone: self._runners[alone]} if alone else self._runners
-        wires = _Replay(self._recording, tap) if alone else _Wires(tap)
+        wires = _Replay(self._recording, tap) if alone else Wires(tap)
         out = self._folder / f"run-{next(self._runs)}"
         try:
             if self._task in _FRESH:
@@ -266,7 +266,7 @@ class Scene:
         """All parties run in the run folder `out`, reading their tables as it tells them to."""
         self._readings = {}
         runners = {name: _into(out, runner) for name, runner in self._runners.items()}
-        return self._perform(runners, _Wires(lambda place, data: [data]), _HANG_SECONDS, resume)
+        return self._perform(runners, Wires(lambda place, data: [data]), _HANG_SECONDS, resume)
 
     def _perform(self, runners, wires, seconds, resume=False):
         outcomes = dict.fromkeys(runners)
@@ -287,7 +287,7 @@ class Scene:
             name: threading.Thread(target=take_part, args=[name, runner], daemon=True)
             for name, runner in runners.items()
         }
-        with _patched(self._patches):
+        with patched(self._patches):
             for thread in threads.values():
                 thread.start()
             deadline = time.monotonic() + seconds

@@ -25,7 +25,8 @@ class Estimator:
     algorithm: ClassVar[str]
     __signature__: ClassVar[inspect.Signature | None] = None
     _defaults: ClassVar[dict[str, Any]]
-    _chosen: frozenset[str] = frozenset()  # given by the user, though perhaps as the default
+    # Given by the user, though perhaps as the default. Sorted, so that equal models pickle alike.
+    _chosen: tuple[str, ...] = ()
 
     def __init_subclass__(cls, algorithm: str | None = None) -> None:
         if algorithm is None:
@@ -90,7 +91,7 @@ class Estimator:
             except InputError as error:
                 failures.append(error)
             else:
-                vars(self).update(parameters, _chosen=self._chosen.union(given))
+                vars(self).update(parameters, _chosen=tuple(sorted({*self._chosen, *given})))
                 return self
         raise failures[0]
 

@@ -1,5 +1,6 @@
 """Vertical models as scikit-learn estimators: `fit(X, y)`, where X is the active party's table."""
 
+import inspect
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,15 +11,16 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from parties.core.labels import class_key
 from protocol.errors import InputError
 from vfl.api.aliases import with_our_values
 from vfl.api.arguments import PartySettings, PathLike, settings_by_party
+from vfl.api.class_names import class_names, with_class_names
 from vfl.api.model import Model
 from vfl.api.models import SecureBoost
 from vfl.api.pickling import guard_tables, require_tables, unguard_tables
+from vfl.api.samples import ROW_NUMBER, ColumnChoice, checked_weights, distinct_rows, split_pooled
 from vfl.config.file import read_job_file
 from vfl.runtime.pools import PoolHandle
 
@@ -34,12 +36,14 @@ class _Learner(BaseEstimator):
     _classifies: ClassVar[bool]
     model_: Model
     prior_: Any
+    partner_columns: ColumnChoice | None = None  # which a pickle of release 0.2 lacks
 
     def __init__(
         self,
         estimator: Model | None = None,
         *,
         passive: Any = None,
+        partner_columns: ColumnChoice | None = None,
         job: PathLike | None = None,
         name: str | None = None,
         identity: PathLike | None = None,
@@ -50,6 +54,7 @@ class _Learner(BaseEstimator):
     ) -> None:
         self.estimator = estimator
         self.passive = passive
+        self.partner_columns = partner_columns
         self.job = job
         self.name = name
         self.identity = identity
@@ -92,54 +97,118 @@ class _Learner(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         tags.input_tags.string = True
-        tags.input_tags.categorical = True
         return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        """Show the arguments, but not those that may hold a partner's rows or a password."""
+        defaults = inspect.signature(_Learner).parameters
+        keywords = [
+            f"{name}=..." if name in _MAY_HOLD_TABLES else f"{name}={value!r}"
+            for name, value in self.get_params(deep=False).items()
+            if value is not None
+            and not (isinstance(value, str) and value == defaults[name].default)
+        ]
+        return f"{type(self).__name__}({', '.join(keywords)})"
+
+    def _repr_html_(self) -> str:
+        model = self.model_ if self.__sklearn_is_fitted__() else SecureBoost()
+        return model._summary_html(repr(self))
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        """Replace scikit-learn's diagram, which would print every argument."""
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
+
+    def _table(self, X: Any, *, reset: bool) -> pd.DataFrame:
+        """Check `X`, and return it as a DataFrame. With `reset`, remember its columns."""
+        if sum(one is not None for one in (self.passive, self.job, self.partner_columns)) != 1:
+            raise InputError(
+                "give either partners' tables as `passive`, or a `job`, or `partner_columns`"
+            )
+        is_frame = isinstance(X, pd.DataFrame)
+        if self.partner_columns is not None:
+            X = validate_data(
+                self,
+                X,
+                reset=reset,
+                skip_check_array=is_frame,
+                dtype=None,
+                ensure_all_finite="allow-nan",
+            )
+            numbered = [f"x{position}" for position in range(self.n_features_in_)]
+            names = getattr(self, "feature_names_in_", numbered)
+            return pd.DataFrame(X).set_axis(names, axis="columns")
+        if not is_frame:
+            raise InputError(
+                f"X is a pandas DataFrame with the id, not a {type(X).__name__}; "
+                "in a pipeline, use set_output(transform='pandas')"
+            )
+        if reset:  # later tables are read by name, so their order and further columns are free
+            self.n_features_in_ = X.shape[1]
+            self.feature_names_in_ = np.array([*map(str, X.columns)], object)
+        return X
 
     def _fit(
         self,
-        table: Any,
-        y: np.ndarray,
+        table: pd.DataFrame,
+        y: Any,
         weights: np.ndarray | None,
-        classes: np.ndarray | None = None,
+        objective: str,
+        settings: dict[str, Any],
     ) -> None:
-        """Train `model_`. For a classifier, `y` holds positions in `classes`."""
+        """Train `model_`. `settings` are the keywords that `_private_settings` gives."""
         if self.if_unmatched not in ("local", "raise", "prior"):
             raise InputError(
                 f"if_unmatched is 'local', 'raise' or 'prior', not {self.if_unmatched!r}"
             )
-        added = {_LABEL: y} if weights is None else {_LABEL: y, _WEIGHT: weights}
-        if any(len(values) != len(_frame(table)) for values in added.values()):
-            raise InputError(f"X has {len(table):,} rows, and y or sample_weight another number")
-        roles: dict[str, Any] = {"label": _LABEL} | ({} if weights is None else {"weight": _WEIGHT})
-        if settled := (self.options or {}).keys() & {"id", *roles}:
+        if len(y) != len(table):
+            raise InputError(f"X has {len(table):,} rows, and y has {len(y):,}")
+        roles = {"id", "label"} if weights is None else {"id", "label", "weight"}
+        if settled := (self.options or {}).keys() & roles:
             name = min(settled)
             raise InputError(f"`options` cannot hold {name}: `id`, y and sample_weight settle that")
-        objective = "regression"
-        if classes is not None:
-            objective = "binary" if len(classes) <= 2 else "multiclass"
         model = self._unfitted(objective)
-        model.fit(**self._arguments(table.assign(**added), classes) | roles, verbose=False)
-        self.model_ = model
-        self.n_features_in_ = table.shape[1]
-        self.feature_names_in_ = np.array([*map(str, table.columns)], object)
 
-    def _unfitted(self, objective: str) -> Model:
-        """Return the model to fit. Its objective is stated: amounts from 1 to 5 are no classes."""
+        if weights is not None:
+            table = table[weights > 0]
+            y = y[weights > 0]
+            weights = weights[weights > 0]
+        active, partners = self._divided(table)
+        active = active.assign(**{_LABEL: y})
+        if not any(stated.get("weight") for stated in _each_partys(settings)):
+            active, positions = distinct_rows(active, self._ids())
+            if len(active) < len(positions):
+                weights = np.bincount(positions, weights)
+        settings = settings | {"label": _LABEL}
+        if weights is not None:
+            active = active.assign(**{_WEIGHT: weights})
+            settings["weight"] = _WEIGHT
+        self.model_ = model.fit(**settings | self._parties(active, partners), verbose=False)
+
+    def _objective(self, default: str) -> Any:
+        """Return the objective to fit. One is always stated: amounts from 1 to 5 are no classes."""
         if not isinstance(self.estimator, Model | None):
             raise InputError(
                 f"estimator is a model such as vfl.SecureBoost(), not {self.estimator!r}"
             )
-        model = clone(self.estimator or SecureBoost())
-        model._pool = self._pool_handle()
-        stated = with_our_values(model.get_params())["objective"]
+        stated = self.estimator and with_our_values(self.estimator.get_params())["objective"]
         if stated is None and self.job is not None:
             stated = read_job_file(self.job).parameters.get("objective")
         if stated is not None and (stated in ("binary", "multiclass")) != self._classifies:
             raise InputError(f"a {type(self).__name__} cannot have the objective {stated}")
+        return stated or default
+
+    def _unfitted(self, objective: str) -> Model:
+        """Return the model to fit, which shares this estimator's processes."""
+        model = clone(self.estimator or SecureBoost())
+        model._pool = self._pool_handle()
         # All parties must agree on a job's parameters, so only its file may ask for a local model.
-        if self.if_unmatched == "local" and self.job is None and "unmatched" in model.get_params():
+        has_tables = self.passive is not None
+        if self.if_unmatched == "local" and has_tables and "unmatched" in model.get_params():
             model.set_params(unmatched="local")
-        return model.set_params(objective=stated or objective)
+        return model.set_params(objective=objective)
 
     def _filled(self, scores: np.ndarray) -> np.ndarray:
         """Give rows without a score the prior, or refuse them: scikit-learn needs every row."""
@@ -153,12 +222,14 @@ class _Learner(BaseEstimator):
         scores[lacking] = self.prior_
         return scores
 
-    def _scores(self, table: Any) -> pd.DataFrame:
+    def _scores(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)
+        active, partners = self._divided(self._table(X, reset=False))
+        active, positions = distinct_rows(active, self._ids())
         with warnings.catch_warnings():
             # `_filled` refuses such rows, or gives them what the user asked for.
             warnings.filterwarnings("ignore", ".*so their cells stay empty")
-            arguments = self._arguments(_frame(table), getattr(self, "classes_", None))
+            arguments = self._scoring_settings() | self._parties(active, partners)
             scores = self.model_.predict(**arguments)
         all_local = "scored_by" in scores and (scores["scored_by"] == "local").all()
         asked_for = self.job is not None or getattr(self.estimator, "unmatched", None) == "local"
@@ -167,25 +238,36 @@ class _Learner(BaseEstimator):
                 f"a partner lacks all {len(scores):,} rows: check that the ids have the same form "
                 "in every table. To score such rows anyway, give the estimator unmatched='local'"
             )
-        return scores
+        return scores.iloc[positions]
 
-    def _arguments(self, table: pd.DataFrame, classes: np.ndarray | None) -> dict[str, Any]:
-        if (self.passive is None) == (self.job is None):
-            raise InputError("give either partners' tables as `passive`, or a `job`")
+    def _ids(self) -> list[str]:
+        return [self.id] if isinstance(self.id, str) else list(self.id or ())
+
+    def _divided(self, table: pd.DataFrame) -> tuple[pd.DataFrame, Any]:
+        """Return the active party's table, and the partners' tables if they are on this machine."""
+        if self.partner_columns is None:
+            return table, self.passive
+        return split_pooled(table, self.partner_columns, self._ids())
+
+    def _private_settings(self) -> dict[str, Any]:
+        """Return `options` and `settings` as keywords for the model's methods."""
         for name in _MAY_HOLD_TABLES:
             require_tables(name, getattr(self, name))
-        options = dict(self.options or {})
-        settings = settings_by_party(self.settings)
-        if classes is not None:
-            options = with_positions(options, classes)
-            settings = {party: with_positions(own, classes) for party, own in settings.items()}
-        arguments = options | {"id": self.id, "settings": settings}
+        return dict(self.options or {}) | {"settings": settings_by_party(self.settings)}
+
+    def _scoring_settings(self) -> dict[str, Any]:
+        return self._private_settings()
+
+    def _parties(self, active: pd.DataFrame, partners: Any) -> dict[str, Any]:
+        """Return the keywords that tell the model's methods where each party's rows are."""
+        ids = self.id if self.partner_columns is None else ROW_NUMBER
         if self.job is None:
-            active = table if self.name is None else {self.name: table}
-            return arguments | {"active": active, "passive": self.passive}
+            named = active if self.name is None else {self.name: active}
+            return {"id": ids, "active": named, "passive": partners}
         identity = self.identity and os.fspath(self.identity)
-        return arguments | {
-            "active": table,
+        return {
+            "id": ids,
+            "active": active,
             "job": self.job,
             "name": self.name,
             "identity": identity,
@@ -202,7 +284,10 @@ class Classifier(ClassifierMixin, _Learner):
 
     estimator: The unfitted model. Default: `vfl.SecureBoost()`.
     passive: Partners' whole tables, for parties on this machine.
+    partner_columns: In place of `passive`, for an experiment on a pooled table or array: the
+        columns of X that go to a partner, as names, positions or a slice. X then needs no id.
     job, name, identity: In place of `passive`, this organisation's side of a job file.
+    id: The column or columns on which the parties' rows are matched.
     if_unmatched: What becomes of a row that a partner lacks. "local" scores it with a model of
         your own columns, and raises InputError where there is none. "raise" adds no such model.
         "prior" gives it the average of the training labels.
@@ -210,32 +295,53 @@ class Classifier(ClassifierMixin, _Learner):
     """
 
     _classifies = True
+    _class_names: list[str]  # for each of `classes_`, its label in `model_`
 
-    def fit(self, X: pd.DataFrame, y: Any, sample_weight: Any = None) -> Self:
-        """Train `model_`, whose labels are the positions in `classes_`."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train `model_`. A weight of 2 equals a repeated row, and one of 0 a dropped row."""
+        table = self._table(X, reset=True)
         y = column_or_1d(y, warn=True)
-        weights = _weights(sample_weight)
+        weights = checked_weights(sample_weight, len(y))
         if pd.isna(y).any():
             raise InputError("y has missing labels")
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)
-        self._fit(X, codes, weights, classes)
         totals = np.bincount(codes, weights)
+        present = np.flatnonzero(totals)
+        if len(present) < 2:
+            raise InputError("y has only one class in the rows to train on")
+
+        settings = self._private_settings()
+        names = class_names(classes, _each_partys(settings))
+        settings = _naming_classes(settings, classes, names)
+        objective = self._objective("binary" if len(present) == 2 else "multiclass")
+        if objective == "binary" and settings.get("positive_label") is None:
+            settings["positive_label"] = names[present[-1]]
+        self._fit(table, pd.Categorical.from_codes(codes, names), weights, objective, settings)
         self.classes_ = classes
+        self._class_names = names
         self.prior_ = totals / totals.sum()
         return self
 
-    def predict_proba(self, X: pd.DataFrame) -> np.ndarray:
+    def predict_proba(self, X: Any) -> np.ndarray:
         """Return shape (rows, classes). A class that no matched row had in training gets 0."""
         scores = self._scores(X)
-        known = self.model_._probabilities(scores)
-        probabilities = np.zeros((len(known), len(self.classes_)))
-        probabilities[:, self.model_.classes_] = known
+        columns = [self._class_names.index(name) for name in self.model_._target().classes]
+        probabilities = np.zeros((len(scores), len(self.classes_)))
+        probabilities[:, columns] = self.model_._probabilities(scores)
         return self._filled(probabilities)
 
-    def predict(self, X: pd.DataFrame) -> np.ndarray:
+    def predict(self, X: Any) -> np.ndarray:
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "classes_" in state and "_class_names" not in state:  # in a pickle of release 0.2
+            state["_class_names"] = [str(position) for position in range(len(state["classes_"]))]
+        super().__setstate__(state)
+
+    def _scoring_settings(self) -> dict[str, Any]:
+        return _naming_classes(self._private_settings(), self.classes_, self._class_names)
 
 
 class Regressor(RegressorMixin, _Learner):
@@ -243,53 +349,30 @@ class Regressor(RegressorMixin, _Learner):
 
     _classifies = False
 
-    def fit(self, X: pd.DataFrame, y: Any, sample_weight: Any = None) -> Self:
-        """Train `model_`."""
-        y = column_or_1d(check_array(y, ensure_2d=False, dtype=float, input_name="y"), warn=True)
-        weights = _weights(sample_weight)
-        self._fit(X, y, weights)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train `model_`. A weight of 2 equals a repeated row, and one of 0 a dropped row."""
+        table = self._table(X, reset=True)
+        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=float, input_name="y")
+        weights = checked_weights(sample_weight, len(y))
+        self._fit(table, y, weights, self._objective("regression"), self._private_settings())
         self.prior_ = float(np.average(y, weights=weights))
         return self
 
-    def predict(self, X: pd.DataFrame) -> np.ndarray:
+    def predict(self, X: Any) -> np.ndarray:
         scores = self._scores(X)
         return self._filled(scores["prediction"].to_numpy(float, copy=True))
 
 
-def _frame(table: Any) -> pd.DataFrame:
-    if not isinstance(table, pd.DataFrame):
-        raise InputError(
-            f"X is a pandas DataFrame with the id, not a {type(table).__name__}; "
-            "in a pipeline, use set_output(transform='pandas')"
-        )
-    return table
+def _each_partys(settings: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the settings for all parties, and those of each party that has some of its own."""
+    return [settings, *(settings | own for own in settings["settings"].values())]
 
 
-def _weights(sample_weight: Any) -> np.ndarray | None:
-    return None if sample_weight is None else column_or_1d(sample_weight, dtype=float)
-
-
-def with_positions(settings: Mapping[str, Any], classes: np.ndarray) -> dict[str, Any]:
-    """Translate the settings that name classes, for the model that a classifier wraps.
-
-    That model's labels are positions in `classes`, whereas the user names a class as `y` does.
-    """
-    translated = dict(settings)
-    if isinstance(weights := settings.get("class_weight"), Mapping):
-        translated["class_weight"] = {
-            _position(label, classes, "class_weight"): weight for label, weight in weights.items()
-        }
-    if (positive := settings.get("positive_label")) is not None:
-        translated["positive_label"] = _position(positive, classes, "positive_label")
-    return translated
-
-
-def _position(label: Any, classes: np.ndarray, setting: str) -> str:
-    known = classes.tolist()
-    if label in known:
-        return str(known.index(label))
-    # A settings file can only spell a label as text.
-    keys = [class_key(str(value)) for value in known]
-    if class_key(str(label)) in keys:
-        return str(keys.index(class_key(str(label))))
-    raise InputError(f"{setting} names {label!r}, which is not among the classes of y: {known}")
+def _naming_classes(
+    settings: dict[str, Any], classes: np.ndarray, names: list[str]
+) -> dict[str, Any]:
+    """Apply `with_class_names` to the settings for all parties, and to each party's own."""
+    by_party = {
+        party: with_class_names(own, classes, names) for party, own in settings["settings"].items()
+    }
+    return with_class_names(settings, classes, names) | {"settings": by_party}

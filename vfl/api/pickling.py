@@ -7,15 +7,23 @@ taught to carry them.
 """
 
 import secrets
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, Self
 
 from joblib.externals.loky.backend import reduction
 
 from protocol.errors import InputError
+from vfl.runtime.pools import PoolHandle
 from vfl.tables.foreign import is_frame
 from vfl.tables.locations import may_hold_secret
+
+# The pickles of release 0.2 name a `PoolHandle` as `vfl.local.standing.Standing`.
+_FORMER_MODULE = ModuleType("vfl.local.standing")
+vars(_FORMER_MODULE)["Standing"] = PoolHandle
+sys.modules[_FORMER_MODULE.__name__] = _FORMER_MODULE
 
 
 @dataclass(frozen=True, repr=False)

@@ -18,7 +18,6 @@ from sklearn.preprocessing import FunctionTransformer
 
 import vfl
 from tests.helpers.processes import SMALL_KEY, bank_and_telco, run_python
-from vfl.api.learners import with_positions
 
 BANK, TELCO = bank_and_telco()
 BANK = BANK.sample(frac=1, random_state=0)
@@ -54,7 +53,7 @@ def test_a_search_scores_as_a_loop_over_the_model_does():
 
 @pytest.mark.slow
 def test_it_is_calibrated_in_a_pipeline_and_survives_a_pickle():
-    labels = Y.map({0: "NA", 1: "bad"})  # a table's reader would take "NA" for a missing label
+    labels = Y.map({0: "NA", 1: "bad"})  # which a file would spell for a missing label
     inner = vfl.Classifier(vfl.HeteroLogistic(**SMALL_KEY, arbiter=False), passive={"t": TELCO})
     steps = make_pipeline(FunctionTransformer(), CalibratedClassifierCV(inner, cv=2))
     before = steps.fit(X, labels).predict_proba(X)
@@ -111,22 +110,6 @@ def test_a_class_weight_goes_to_the_class_that_it_names():
     expected = classifier.fit(X, labels, np.where(labels == 1, 10, 1)).predict_proba(X)
     classifier.set_params(options={"class_weight": {1: 10}})
     assert np.allclose(classifier.fit(X, labels).predict_proba(X), expected, atol=1e-6)
-
-
-@pytest.mark.parametrize(
-    ("classes", "given", "position"),
-    [
-        ([1, 2], 1, "0"),
-        ([1, 2], "2", "1"),
-        ([0.0, 5.0, 7.0], "5", "1"),
-        ([False, True], 1, "1"),
-        (["bad", "good"], "bad", "0"),
-    ],
-)
-def test_a_setting_names_a_class_by_its_label(classes, given, position):
-    settings = {"class_weight": {given: 3}, "positive_label": given, "drop": ["a"]}
-    expected = {"class_weight": {position: 3}, "positive_label": position, "drop": ["a"]}
-    assert with_positions(settings, np.array(classes)) == expected
 
 
 SECRET = pd.DataFrame({"id": ["only-at-the-telco"], "c": [1.5]})
