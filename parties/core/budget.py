@@ -1,5 +1,6 @@
 """The budget through which a role pays for the answers that it gives to its partners."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Literal
 
 # Records that are scored or explained, ids that a partner looks up, and trees that it grows.
@@ -14,6 +15,14 @@ class Budget:
 
         A role calls this before it sends the answer. The charge is on disk when the call returns.
         """
+
+    def counting_ahead(self) -> AbstractContextManager[None]:
+        """Return a context in which a model's counters on disk may run ahead of the charges.
+
+        It is for a service, whose many small charges would each wait for the disk. The counters
+        are exact again when the context ends. What a partner is billed is exact throughout.
+        """
+        return nullcontext()
 
     def charge_run(self) -> None:
         """Pay for a training or a screening as a whole.

@@ -13,7 +13,7 @@ The holder of a horizontal model takes this side too, with no partners.
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple, NoReturn
@@ -184,9 +184,10 @@ class ActiveSide:
         channels = context.peers("passive")
         queue = self._service.queue
         plan = self._plan(offers, channels)
-        scorer, batch_scorer = self._start_scoring(plan, context)
+        counting = ExitStack()  # holds the counters of the model in use
+        scorer, batch_scorer = self._start_scoring(plan, context, counting)
         announced = None
-        with queue.accepting():
+        with counting, queue.accepting():
             context.progress.note("ready")
             while True:
                 newest = self._versions.newest
@@ -208,8 +209,9 @@ class ActiveSide:
                 latest_plan = self._plan(offers, channels)
                 if latest_plan != plan:
                     scorer.end()
+                    counting.close()
                     plan = latest_plan
-                    scorer, batch_scorer = self._start_scoring(plan, context)
+                    scorer, batch_scorer = self._start_scoring(plan, context, counting)
 
     def _plan(self, offers: dict[str, ServingOffer], channels: list[Channel]) -> _Plan:
         """Choose the newest of our models that every partner holds too."""
@@ -224,8 +226,13 @@ class ActiveSide:
             lacking[0].receive(ServingOffer)
         raise no_common_model(lacking[0].peer)
 
-    def _start_scoring(self, plan: _Plan, context: Context) -> tuple[Scorer, BatchScorer]:
-        """Tell the partners which model was chosen, and wait until they are ready to score."""
+    def _start_scoring(
+        self, plan: _Plan, context: Context, counting: ExitStack
+    ) -> tuple[Scorer, BatchScorer]:
+        """Tell the partners which model was chosen, and wait until they are ready to score.
+
+        The model's records are counted ahead until `counting` is closed.
+        """
         version = self._versions.choose(plan.run)
         self._session.offered_run = plan.run
         loaded = (version or self._versions.current).content
@@ -234,6 +241,7 @@ class ActiveSide:
         context = self._session.context(context.channels, loaded.model)
         scorer = Scorer(loaded.model.algorithm, loaded.model.share, context)
         scorer.wait_for_partners()
+        counting.enter_context(context.budget.counting_ahead())
         context.progress.note(f"scoring with model {loaded.name}")
         unwilling = [name for name, held in plan.partners.items() if not held.explains]
         return scorer, loaded.batch_scorer(scorer, unwilling)

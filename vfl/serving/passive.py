@@ -134,7 +134,8 @@ class PassiveSide:
             f"answering {channel.peer} for {len(table):,} records, with model {run}"
         )
         algorithm = self._party.job.algorithm
-        answer_requests(algorithm, loaded.model.share, table, context, blinded=loaded.blinded)
+        with context.budget.counting_ahead():
+            answer_requests(algorithm, loaded.model.share, table, context, blinded=loaded.blinded)
         self._in_use = None
 
     def _handle_proposal(self, proposal: ServingProposal) -> None:

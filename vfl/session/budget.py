@@ -1,12 +1,14 @@
 """The budget of a real party, which applies both a model's own limits and an agent's grant."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
 from parties.core.budget import Budget, Resource
 from parties.core.limits import Limits
 from vfl.store.folder import RunFolder
 from vfl.store.retries import RetryAllowance
+from vfl.store.scored import CountAhead
 from vfl.store.usage import UsageRecord
 
 
@@ -36,6 +38,7 @@ class StoredBudget(Budget):
             "scored": folder.scored(run, limits.max_scored),
             "lookups": folder.looked_up(run, limits.max_lookups),
         }
+        self._ahead: dict[str, CountAhead] = {}  # stand-ins for the counters
         self._run = run
         self._usage = usage
         if usage is not None and run:
@@ -48,6 +51,14 @@ class StoredBudget(Budget):
             self._pay(resource, count)
         else:
             self._retries.charge((resource, self._step()), count, partial(self._pay, resource))
+
+    @contextmanager
+    def counting_ahead(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.callback(self._ahead.clear)
+            for resource, counter in self._counters.items():
+                self._ahead[resource] = stack.enter_context(closing(CountAhead(counter)))
+            yield
 
     def charge_run(self) -> None:
         if self._usage is not None:
@@ -66,8 +77,8 @@ class StoredBudget(Budget):
 
     def _pay(self, resource: Resource, amount: float) -> None:
         def add_to_counter() -> None:
-            if resource in self._counters:
-                self._counters[resource].add(int(amount))
+            if counter := self._ahead.get(resource) or self._counters.get(resource):
+                counter.add(int(amount))
 
         if self._usage is None:
             add_to_counter()
