@@ -21,20 +21,29 @@ class BitColumns:
 
     def __init__(self, seeds: Sequence[bytes]) -> None:
         self._streams = [Stream(seed) for seed in seeds]
-        self._rows = np.empty((0, len(seeds) // 64), np.uint64)
+        self._spare = np.empty((len(seeds), 0), np.uint64)
 
-    def take(self, count: int) -> np.ndarray:
-        """Return the next rows, as uint64 (count, seeds / 64). No row is handed out twice."""
-        lacking = count - len(self._rows)
-        if lacking > 0:
-            words = max((lacking + 63) // 64, _MIN_WORDS)
-            zeros = bytes(8 * words)
-            data = b"".join([stream.hide(zeros) for stream in self._streams])
-            columns = np.frombuffer(data, "<u8").reshape(-1, words)
-            self._rows = np.concatenate([self._rows, transpose(columns)])
-        taken = self._rows[:count]
-        self._rows = self._rows[count:]
-        return taken
+    def take(self, words: int) -> np.ndarray:
+        """Return the next words of each column, as uint64 (seeds, words). None comes twice.
+
+        Spare words are skipped if they are too few, so both sides must take the same numbers.
+        """
+        if words > self._spare.shape[1]:
+            zeros = bytes(8 * max(words, _MIN_WORDS))
+            data = bytearray().join([stream.hide(zeros) for stream in self._streams])
+            self._spare = np.frombuffer(data, "<u8").reshape(len(self._streams), -1)
+        taken = self._spare[:, :words]
+        self._spare = self._spare[:, words:]
+        return np.ascontiguousarray(taken)
+
+    def take_rows(self, count: int) -> np.ndarray:
+        """Return the next rows, as uint64 (count, seeds / 64)."""
+        return transpose(self.take(words_for(count)))[:count]
+
+
+def words_for(bits: int) -> int:
+    """Return the number of uint64 that hold this many bits."""
+    return -(-bits // 64)
 
 
 @kernel

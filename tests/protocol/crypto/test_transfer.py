@@ -61,9 +61,15 @@ def test_choices_do_not_show_on_the_wire():
     tap = Recorder()
     transferred(np.ones(9000, bool), np.ones(9000, bool), tap=tap)
     sent = np.frombuffer(b"".join(m.corrections for m in tap.messages(Choices)), np.uint64)
-    assert len(np.unique(sent)) == 2 * 18_000
-    ones = np.unpackbits(sent.view(np.uint8)).reshape(-1, 128).mean(axis=0)
+    assert len(np.unique(sent)) == 2 * 128 * bits.words_for(9000)
+    ones = np.unpackbits(sent.view(np.uint8)).reshape(2, 128, -1).mean(axis=(0, 2))
     assert np.abs(ones - 0.5).max() < 0.025
+
+
+def test_no_word_of_a_column_is_taken_twice():
+    columns = bits.BitColumns([bytes([seed]) * 32 for seed in range(64)])
+    taken = np.hstack([columns.take(words) for words in (1, 1, 126, 1, 128, 300, 2)])
+    assert len(np.unique(taken)) == 64 * 559
 
 
 def test_keys_without_a_secret_lie_in_the_same_subgroup_as_real_ones():
