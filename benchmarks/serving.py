@@ -4,6 +4,8 @@
 
 Trains 50 trees of depth 5, unless --keep holds them already. Scoring uses no Paillier key, so
 training takes a small one. Every online score is compared with that of `vfl predict`.
+
+Each checkout serves with its own defaults: this one hides paths, and version 0.2 shows them.
 """
 
 import argparse
@@ -26,6 +28,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 VFL = [sys.executable, "-P", "-m", "vfl"]
 HERE = Path(__file__).resolve().parents[1]
@@ -51,6 +54,11 @@ class Service:
             if not line:
                 sys.exit(said)
         return found
+
+    def cpu_seconds(self) -> float:
+        """The CPU time so far of the service and all of its parties."""
+        launcher = psutil.Process(self.process.pid)
+        return sum(sum(each.cpu_times()[:2]) for each in [launcher, *launcher.children(True)])
 
     async def connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         return await asyncio.open_connection("127.0.0.1", self.port)
@@ -121,23 +129,26 @@ async def serving(
 
 async def latency(services: dict[str, Service], requests: int, rounds: int) -> None:
     """The services take turns, so that a busy moment of the machine meets them alike."""
-    print("checkout    clients  records  requests  median ms  p99 ms  records/s")
+    print("checkout    clients  records  requests  median ms  p99 ms  records/s  CPU ms a request")
     for clients, size in LOADS:
         each = max(requests * min(clients, 8) // (clients * rounds * min(size, 4)), 1)
         seconds = defaultdict(list)
         wall = Counter()
+        cpu = Counter()
         for turn in range(rounds):
             for name in sorted(services, reverse=bool(turn % 2)):
+                cpu[name] -= services[name].cpu_seconds()
                 start = time.perf_counter()
                 calls = (services[name].client(turn * 100 + n, each, size) for n in range(clients))
                 seconds[name] += [one for part in await asyncio.gather(*calls) for one in part]
                 wall[name] += time.perf_counter() - start
+                cpu[name] += services[name].cpu_seconds()
         for name in services:
             count = len(seconds[name])
             (median, p99) = 1000 * np.percentile(seconds[name], [50, 99])
             print(
                 f"{name:11} {clients:7} {size:8} {count:9} {median:10.1f} {p99:7.1f} "
-                f"{size * count / wall[name]:10.0f}"
+                f"{size * count / wall[name]:10.0f} {1000 * cpu[name] / count:17.2f}"
             )
     with_reasons = np.median(await services["this"].client(0, 7, 1, top=4))
     print(f"one record with its reasons: median {1000 * with_reasons:.0f} ms")
@@ -217,7 +228,8 @@ async def measure(options: argparse.Namespace, scratch: Path) -> None:
         starts = {"this": serving(HERE, run, ours, expected)}
         if options.against:
             copy = shutil.copytree(keep / "first", scratch / "theirs")
-            starts["other"] = serving(options.against, copy, tables, expected)
+            theirs = [*tables, "--access-log", str(scratch / "their-access.log")]
+            starts["other"] = serving(options.against, copy, theirs, expected)
         services = await asyncio.gather(*map(held.enter_async_context, starts.values()))
         await latency(dict(zip(starts, services, strict=True)), options.requests, options.rounds)
 

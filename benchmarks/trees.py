@@ -21,6 +21,7 @@ import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 from matplotlib.figure import Figure
 
@@ -36,6 +37,7 @@ SYNTHETIC = {
     "1M": (1_000_000, 10, 50, {}),
 }
 SLOW_LINK = {"rate": 100e6 / 8, "delay": 0.025, "buffer": 2**21}  # 50 ms there and back
+PREDICTIONS = 5
 ONCE_A_FIT = ("Hint", "TransferKeys")
 
 
@@ -46,14 +48,26 @@ class Measured:
     memory: list[int]  # each party's peak, in bytes
 
 
+def predict(run):
+    """Predict once. Returns the seconds of routing, and those from the processes' start to end.
+
+    Routing lasts from the request to the last margin, with the base transfers and the partner's
+    charge. Kernels are loaded during alignment, so they count only if that is over first.
+    """
+    done = run("predict")
+    log = read_audit(done.folders[0].audit_path)
+    latest = {entry.kind: datetime.datetime.fromisoformat(entry.time) for entry in log}
+    return (latest["ScoringDone"] - latest["ScoringRequest"]).total_seconds(), done.seconds
+
+
 def measure(title, files, parameters, route=False, **how):
     """Run one job and print its costs."""
     with pair(files, parameters, **how) as run:
         folders = run("train").folders
-        if route:
-            run("predict")
         summaries = [folder.summary() for folder in folders]
         log = list(read_audit(folders[0].audit_path))
+        # The first prediction may have to compile kernels.
+        predictions = [predict(run) for _ in range(1 + PREDICTIONS if route else 0)][1:]
 
     ours = summaries[0]
     trees = parameters["trees"]
@@ -79,9 +93,12 @@ def measure(title, files, parameters, route=False, **how):
         phases = ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in summary.phases.items())
         print(f"  {name}: peak {summary.peak_memory_bytes / 2**20:,.0f} MiB; seconds: {phases}")
     if route:
-        times = {entry.kind: datetime.datetime.fromisoformat(entry.time) for entry in log}
-        seconds = (times["ScoringDone"] - times["ScoringRequest"]).total_seconds()
-        print(f"  routed prediction, after alignment: {rows / seconds:,.0f} rows a second")
+        routing, whole = zip(*predictions, strict=True)
+        print(
+            f"  routed prediction, after alignment: {rows / median(routing):,.0f} rows a second, "
+            f"from {rows / max(routing):,.0f} to {rows / min(routing):,.0f} in {PREDICTIONS} runs; "
+            f"the whole command {median(whole):.1f} s"
+        )
     return Measured(wall, cpu, [summary.peak_memory_bytes for summary in summaries])
 
 
