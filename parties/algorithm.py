@@ -209,6 +209,10 @@ class Algorithm(ABC, Generic[P]):
         """Return the function with which a passive party answers `scorer` for one batch."""
         raise InputError(f"{self.name} does not score with partners")
 
+    def kernel_loader(self, limits: Limits) -> Callable[[], None]:
+        """Return a function, for any thread, that loads the compiled code that scoring needs."""
+        return lambda: None
+
     def score_local(self, share: Any, table: Table) -> np.ndarray | None:
         """Return the margins of the local model, which scores unmatched rows, if there is one."""
         return None

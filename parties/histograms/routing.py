@@ -18,6 +18,7 @@ from parties.trees.forest import Forest
 from parties.trees.rules import RuleBook
 from protocol.errors import LimitError
 from protocol.messages.hiding import HiddenRows, SplitPlaces
+from protocol.messages.scoring import GarbledRows
 from protocol.messages.secureboost import DirectionQuestions, Directions, RoutingDone
 from protocol.text import Option, Text
 from protocol.transport.channel import Channel, pack_flags
@@ -42,18 +43,20 @@ def _margins(
     nodes = forest.flat
     by_name = {channel.peer: channel for channel in channels}
 
-    def ask(level: walk.Level) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def ask(level: walk.Level) -> Iterator[np.ndarray]:
         at = level.at.ravel()
         asked = []
         for owner, name in enumerate(nodes.partners):
             paths = np.flatnonzero(nodes.owner[at] == owner)
             if len(paths):
                 records = nodes.record[at[paths]]
-                rows = level.rows[paths % len(level.rows)]
+                rows = (level.rows.start + paths % level.at.shape[1]).astype("<u4")
                 by_name[name].send(DirectionQuestions(records.tobytes(), rows.tobytes()))
                 asked.append((by_name[name], paths))
         for channel, paths in asked:
-            yield paths, channel.flags(channel.receive(Directions).left, len(paths))
+            left = np.zeros(level.at.shape, bool)
+            left.ravel()[paths] = channel.flags(channel.receive(Directions).left, len(paths))
+            yield left
 
     result = walk.margins(forest, table, ask, observer=observer)
     for channel in channels:
@@ -78,7 +81,7 @@ class Answerer:
         done = 0
         while True:
             match request := channel.receive(
-                DirectionQuestions, SplitPlaces, HiddenRows, RoutingDone
+                DirectionQuestions, SplitPlaces, HiddenRows, GarbledRows, RoutingDone
             ):
                 case RoutingDone():
                     return
@@ -90,7 +93,10 @@ class Answerer:
 
                     self._hidden = HiddenAnswers(request, self._rules, self._max_questions, channel)
                 case HiddenRows(count) if self._hidden and done + count <= len(table):
-                    self._hidden.answer(range(done, done + count), rules)
+                    self._hidden.answer_by_level(range(done, done + count), rules)
+                    done += count
+                case GarbledRows(count) if self._hidden and done + count <= len(table):
+                    self._hidden.answer_garbled(range(done, done + count), rules)
                     done += count
                 case _:
                     raise channel.blame("a message out of order")

@@ -11,7 +11,9 @@ as matched, and nothing is sent.
 
 import itertools
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -21,7 +23,7 @@ import numpy as np
 from parties.algorithm import Algorithm, Explanation
 from parties.alignment.curve_lookup import Blind, BlindedList
 from parties.alignment.id_list import IdList
-from parties.alignment.lookup import ABSENT, ActiveLookup, PassiveLookup
+from parties.alignment.lookup import ABSENT, LONG_LIST, ActiveLookup, PassiveLookup
 from parties.core.context import Context
 from parties.core.table import Table
 from parties.evaluation.profile import Answers, Profile
@@ -231,8 +233,9 @@ class Scorer:
 
 def observe_table(algorithm: Algorithm, share: Any, table: Table, context: Context) -> Observed:
     """Score one table with a scorer of its own, and return all that scoring shows."""
-    scorer = Scorer(algorithm, share, context, only_table=table)
-    observed = scorer.score(table)
+    with _loading_kernels(algorithm, table, context):
+        scorer = Scorer(algorithm, share, context, only_table=table)
+        observed = scorer.score(table)
     scorer.end()
     return observed
 
@@ -273,7 +276,7 @@ def answer_requests(
     `on_request` is told the rows of each request. `blinded` are the table's ids if they are blinded
     already, and otherwise `blind` blinds them when the lookup needs that.
     """
-    with context.progress.phase("alignment"):
+    with context.progress.phase("alignment"), _loading_kernels(algorithm, table, context):
         id_list = PassiveLookup(blinded or IdList(table, context), context, blind)
         request = id_list.answer_until(ScoringRequest, ScoringDone)
     with context.progress.phase("routing"):
@@ -293,6 +296,18 @@ def answer_requests(
             on_request(rows)
             request = id_list.answer_until(ScoringRequest, ScoringDone)
     context.progress.note(f"answered for {answered:,} of the {id_list.looked_up:,} ids looked up")
+
+
+@contextmanager
+def _loading_kernels(algorithm: Algorithm, table: Table, context: Context) -> Iterator[None]:
+    """Load the kernels for a long table in the background, where its lookup waits for the peer."""
+    if len(table) < LONG_LIST or not context.channels:
+        yield
+        return
+    with ThreadPoolExecutor(1) as background:
+        loading = background.submit(algorithm.kernel_loader(context.limits))
+        yield
+        loading.result()
 
 
 def _answer_request(

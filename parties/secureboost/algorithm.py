@@ -80,6 +80,13 @@ class Trees(Algorithm[VerticalParameters]):
     def answerer(self, share: PassiveShare, context: Context) -> Callable[[Table], None]:
         return routing.Answerer(share.rule_book, share.max_questions, context)
 
+    def kernel_loader(self, limits: Limits) -> Callable[[], None]:
+        if limits.shows_paths:  # which spares the memory that numba takes
+            return super().kernel_loader(limits)
+        from protocol.crypto import paths
+
+        return paths.load_kernels
+
     def score_local(self, share: ActiveShare, table: Table) -> np.ndarray | None:
         return None if share.local is None else margins(share.local, table)
 

@@ -4,6 +4,7 @@ The active party compares the answers for new rows with those for the training r
 row's direction at each split on the row's path anyway, whether or not paths are hidden.
 """
 
+import math
 from collections import defaultdict
 
 import numpy as np
@@ -62,18 +63,30 @@ class AnswerRecorder:
 
     def __init__(self, forest: Forest, rows: int) -> None:
         self._watched = watched_splits(forest)
-        nodes = forest.flat
-        self._slot = np.full(len(nodes.owner), -1)
-        for slot, (_, tree, node) in enumerate(self._watched):
-            self._slot[nodes.roots[tree] + node] = slot
-        self._answers = np.full((len(self._watched), rows), np.nan, np.float16)
+        self._roots = forest.flat.roots
+        self._by_leaf = [
+            _answers_below(forest.trees[tree], node) for _, tree, node in self._watched
+        ]
+        self._answers = np.empty((len(self._watched), rows), np.float16)
 
-    def record(self, nodes: np.ndarray, rows: np.ndarray, left: np.ndarray) -> None:
-        """Keep the directions of these rows at these nodes, which are indices in `Forest.flat`."""
-        kept = np.flatnonzero(self._slot[nodes] >= 0)
-        self._answers[self._slot[nodes[kept]], rows[kept]] = left[kept]
+    def record(self, rows: slice, leaves: np.ndarray) -> None:
+        """Keep the answers of rows that ended in `leaves` (trees, rows) of `Forest.flat`."""
+        for (_, tree, _), by_leaf, answers in zip(
+            self._watched, self._by_leaf, self._answers, strict=True
+        ):
+            answers[rows] = by_leaf.take(leaves[tree] - self._roots[tree])
 
     def report(self, observer: AnswerObserver) -> None:
         """Pass each watched split's answers to the observer."""
         for (party, tree, node), answers in zip(self._watched, self._answers, strict=True):
             observer(party, question(tree, node), answers)
+
+
+def _answers_below(tree: Tree, split: int) -> np.ndarray:
+    """Return, for each node of the tree, the answer at `split` of the rows that reach the node."""
+    answers = [math.nan] * len(tree.nodes)
+    for index, node in enumerate(tree.nodes):
+        if node.left:
+            inherited = [answers[index]] * 2
+            answers[node.left : node.left + 2] = [1, 0] if index == split else inherited
+    return np.array(answers, np.float16)

@@ -11,6 +11,7 @@ p, and 0 is an unused slot. Roots have no mask, since every path starts there.
 import numpy as np
 
 from protocol.compute.compiling import kernel
+from protocol.crypto.bits import transpose
 from protocol.crypto.transfer import Chooser, Pads, Sender
 
 
@@ -76,6 +77,17 @@ class Guide(_Masks):
                 self._add(paths, zero, left)
                 self._add(paths, one, right)
             self.turns += 1
+
+
+def load_kernels() -> None:
+    """Load the compiled code that path masks and their transfers need, by masking one row."""
+    positions = np.ones((1, 1), np.int64)
+    first = np.zeros(1, np.intp)
+    walker = Walker(positions, 1)
+    keys = transpose(np.zeros((128, 1), np.uint64))
+    _add_block(walker._words, 0, keys[:1], _beyond(positions, 0)[0], 1)
+    walker.bits(first, first)
+    walker.read(np.zeros((1, 1), np.uint8), first, first, np.zeros((1, 1), np.int32))
 
 
 @kernel

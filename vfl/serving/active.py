@@ -35,7 +35,7 @@ from vfl.serving.reconnect import ReconnectLoop, no_common_model
 from vfl.serving.records import RecordReader
 from vfl.serving.request_queue import BatchScorer
 from vfl.serving.staleness import TableWatch
-from vfl.serving.versions import ModelVersions, load_kernels, model_name, resolved_folder
+from vfl.serving.versions import ModelVersions, model_name, resolved_folder
 from vfl.serving.web import WebService
 from vfl.session.budget import StoredBudget
 from vfl.session.session import Session
@@ -129,7 +129,8 @@ class ActiveSide:
                     Option("fallback", True),
                     Option("unmatched", "local"),
                 )
-        load_kernels(model.manifest, party.settings.limits(model.manifest.settings))
+        limits = party.settings.limits(model.manifest.settings)
+        model.algorithm.kernel_loader(limits)()  # so that the first request does not wait for it
         table = None
         if party.settings.data is not None:
             with self._watch.loading():

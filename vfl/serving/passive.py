@@ -20,7 +20,7 @@ from protocol.transport.channel import Channel
 from vfl.serving.controls import DRAIN_SECONDS, Controls
 from vfl.serving.reconnect import ReconnectLoop, no_common_model
 from vfl.serving.staleness import TableWatch
-from vfl.serving.versions import ModelVersion, ModelVersions, load_kernels, resolved_folder
+from vfl.serving.versions import ModelVersion, ModelVersions, resolved_folder
 from vfl.session.erasures import JobErasures
 from vfl.session.session import Session
 from vfl.store.folder import RunFolder
@@ -84,7 +84,7 @@ class PassiveSide:
         with self._watch.loading():
             rows = read_for_scoring(party, model.schema)
         limits = party.settings.limits(model.manifest.settings)
-        load_kernels(model.manifest, limits)
+        model.algorithm.kernel_loader(limits)()  # so that the first request does not wait for it
         # Check the reason codes now, or the first request for reasons would stop the service.
         absent = limits.reason_codes.keys() - {column.name for column in rows.table.columns}
         if unknown := sorted(absent - set(party.host.optional_columns)):

@@ -11,14 +11,11 @@ from hashlib import sha256
 from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
-import numpy as np
 
 from parties.core.context import Progress
 from parties.core.labels import Target
-from parties.core.limits import Limits
 from vfl.console.failures import explain_failure
 from vfl.store.folder import RunFolder
-from vfl.store.manifest import Manifest
 
 T = TypeVar("T")
 
@@ -135,15 +132,3 @@ def model_name(run: str, target: Target) -> str:
         return run
     digest = sha256(msgspec.json.encode(target.calibration)).hexdigest()
     return f"{run}-{digest[:8]}"
-
-
-def load_kernels(manifest: Manifest, limits: Limits) -> None:
-    """Load the kernel that hidden routing needs, so that the first request does not wait for it.
-
-    Only tree models have a scheme. Other models, and trees whose paths are shown, are spared the
-    memory that numba takes.
-    """
-    if "scheme" in manifest.parameters and not limits.shows_paths:
-        from protocol.crypto.bits import transpose
-
-        transpose(np.zeros((64, 1), np.uint64))

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from parties.core.limits import Limits
 from parties.core.threads import MemoryCheckpoints, run_in_threads
-from parties.histograms import hidden_directions
+from parties.histograms import hidden_directions, hidden_routing
 from parties.histograms.columns import SumRange
 from parties.histograms.hiding import shape
 from parties.histograms.hiding.passive import HidingPassive
@@ -260,7 +260,8 @@ def test_a_deep_open_model_is_scored_with_hidden_paths():
     assert (ask(trained, tables, overrides=HIDING) == ask(trained, tables)).all()
 
 
-def test_one_record_takes_as_many_round_trips_as_the_longest_open_path():
+def test_one_record_takes_as_many_round_trips_as_the_longest_open_path(monkeypatch):
+    monkeypatch.setattr(hidden_routing, "MAX_GARBLED_PARTS", 0)
     tables = pair(*sample())
     trained = train(tables, boost(trees=6, depth=4))
 

@@ -5,6 +5,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
+from parties.histograms import hidden_routing
 from parties.trees import walk
 from protocol.messages.hiding import HiddenDirections, HiddenSplits
 from tests.helpers.trees import ask, boost, sample, table, train
@@ -56,6 +57,7 @@ def test_prediction_masks_each_split_of_each_tree_and_part_afresh(run, monkeypat
     trained, tables, _ = run
     part_rows = ROWS // 2
     monkeypatch.setattr(walk, "MAX_PATHS", 2 * part_rows)
+    monkeypatch.setattr(hidden_routing, "MAX_GARBLED_PARTS", 0)
     tap = Recorder()
     ask(trained, tables, tap=tap)
     below_roots = tap.messages(HiddenDirections)[1::2]

@@ -282,7 +282,7 @@ def test_a_calibration_takes_over_by_the_active_partys_reload_alone(start, first
 @pytest.mark.parametrize(("settings", "loads"), [({}, len(ROLES)), ({"hide_paths": False}, 0)])
 def test_hidden_routing_loads_its_kernel_before_any_request(start, monkeypatch, settings, loads):
     calls = []
-    monkeypatch.setattr("protocol.crypto.bits.transpose", calls.append)
+    monkeypatch.setattr("protocol.crypto.paths.load_kernels", lambda: calls.append(1))
     parties = {name: start(name, **settings) for name in ROLES}
     parties["bank"].wait_for("ready")
     assert len(calls) == loads

@@ -76,7 +76,7 @@ def test_a_stored_model_hides_its_paths(sample, tmp_path):
     run(folder, "predict")
     log = read_audit(folder / "run/telco/audit.jsonl")
     kinds = {entry.kind for entry in log if entry.task == "predict"}
-    assert "HiddenDirections" in kinds
+    assert kinds & {"HiddenDirections", "GarbledTrees"}
     assert "DirectionQuestions" not in kinds
 
 
