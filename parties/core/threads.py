@@ -79,7 +79,8 @@ def run_in_threads(
         thread.start()
     try:
         for thread in threads:
-            thread.join()
+            while thread.is_alive():
+                thread.join(0.2)  # on Windows, Ctrl-C does not end a wait
     except KeyboardInterrupt:
         for name, cancellation in cancellations.items():
             cancellation.cancel(PeerError("interrupted", name))

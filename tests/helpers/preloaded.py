@@ -22,7 +22,7 @@ fix_label_noise()
 for package in map(importlib.import_module, ("protocol", "parties", "vfl")):
     for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
         if not module.name.endswith(("__main__", "cluster", "torch_model")):
-            with contextlib.suppress(ImportError):  # it needs an extra
+            with contextlib.suppress(ImportError):  # it needs an extra, or Windows
                 importlib.import_module(module.name)
 
 _key = generate_key(512)

@@ -4,7 +4,6 @@ The customers are listed first, so an erasure that is cut short still keeps them
 It can be run again, and then removes the rest.
 """
 
-import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import NamedTuple
 import msgspec
 
 from protocol.errors import InputError, Transient
+from vfl import system
 from vfl.agent.id_list_file import read_table_ids
 from vfl.agent.listed_ids import read_listed_ids
 from vfl.agent.policy_place import granted_tables
@@ -49,7 +49,7 @@ def erase_customers(
     """
     if not (out / LEDGER).is_file():
         raise InputError(f"{out} is not an agent's folder: it has no {LEDGER}")
-    if out.stat().st_uid != os.geteuid():
+    if not system.is_mine(out):
         raise InputError(f"run this as the owner of {out}, or the agent could not read the result")
     erasure_list = ErasureList(out)
     tables = granted_tables(out)

@@ -1,5 +1,6 @@
 """The HTTP server of an agent's /health and /metrics, which runs in the supervisor's threads."""
 
+import os
 import socket
 import threading
 from collections.abc import Callable
@@ -18,7 +19,7 @@ from vfl.agent.health import AgentState
 class Monitor(ThreadingTCPServer):
     """A server that listens at `address` from its creation until `close`."""
 
-    allow_reuse_address = True
+    allow_reuse_address = os.name == "posix"  # on Windows it would let two servers share a port
     daemon_threads = True
 
     def __init__(self, address: str, state: Callable[[], AgentState]) -> None:

@@ -1,13 +1,12 @@
 """The note of an agent's policy file, agent.json, for commands that get only the agent's folder."""
 
-import os
 from pathlib import Path
 
 import msgspec
 
 from vfl.agent.source import PolicySource
 from vfl.config.settings import Settings
-from vfl.store.files import read_stored, write_stored
+from vfl.store.files import read_stored, relative_path, write_stored
 from vfl.store.locks import locked
 
 _AGENT_FILE = "agent.json"
@@ -19,7 +18,7 @@ class _AgentFile(msgspec.Struct):
 
 def note_policy(out: Path, policy: Path) -> None:
     """Note in the agent's folder which policy file it follows."""
-    place = os.path.relpath(policy.parent.resolve() / policy.name, out.resolve())
+    place = relative_path(policy.parent.resolve() / policy.name, out.resolve())
     with locked(out / "agent-file.lock"):  # workers start side by side
         write_stored(out / _AGENT_FILE, _AgentFile(place))
 

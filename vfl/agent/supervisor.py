@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, cast
 
 from protocol.errors import InputError
+from vfl import system
 from vfl.agent.health import AgentState
 from vfl.agent.log import Log
 from vfl.agent.monitor import Monitor
@@ -65,7 +66,7 @@ class Supervisor:
         """Keep the workers running until SIGTERM or Ctrl-C."""
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._stop)
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the policy is read all the time
+        signal.signal(system.RELOAD_SIGNAL, signal.SIG_IGN)  # the policy is read all the time
         make_folder(self._out)
         if (self._out / LEDGER).exists():
             Ledger(self._out).close()  # migrates an earlier format, for which it takes the lock
@@ -76,17 +77,17 @@ class Supervisor:
                 while not self._stopping:
                     self._refresh_policy()
                     self._start_missing_workers()
-                    self._reap(_POLICY_SECONDS)
+                    self._pause()
+                    self._reap()
             finally:
+                self._ask_workers_to_stop()
                 if self._monitor is not None:
                     self._monitor.close()
-                self._stop_workers()
+                self._wait_for_workers()
         self._log.note("stopped")
 
     def _stop(self, *_: object) -> None:
         self._stopping = True
-        for process in self._workers.values():
-            process.terminate()
 
     def _open_ledger(self) -> None:
         """Create the ledger on the first start, and release what earlier workers had reserved."""
@@ -155,15 +156,17 @@ class Supervisor:
         self._workers[contact] = process
         self._spare = None
         request = WorkerRequest(str(self._path), self._source.policy.name, str(self._out), contact)
-        with suppress(BrokenPipeError):  # its exit will be reported
-            pipe.write(cast(IO[bytes], process.stdin), request)
+        _send(process, request)
         self._spare = _start_worker()
 
-    def _reap(self, seconds: float) -> None:
-        """Wait up to `seconds` for workers to end, and release the budgets that they held."""
-        deadline = time.monotonic() + seconds
-        while not self._finished_contacts() and time.monotonic() < deadline:
+    def _pause(self) -> None:
+        """Wait until it is time to read the policy, a worker ends or the agent is told to stop."""
+        deadline = time.monotonic() + _POLICY_SECONDS
+        while time.monotonic() < deadline and not (self._stopping or self._finished_contacts()):
             time.sleep(_POLL_SECONDS)
+
+    def _reap(self) -> None:
+        """Forget the workers that have ended, and release the budgets that they held."""
         for contact in self._finished_contacts():
             process = self._workers.pop(contact)
             _close(process)
@@ -178,18 +181,21 @@ class Supervisor:
     def _finished_contacts(self) -> list[Contact]:
         return [contact for contact, process in self._workers.items() if process.poll() is not None]
 
-    def _stop_workers(self) -> None:
-        """Stop all workers, and kill those that outlast the time for a drain.
+    def _ask_workers_to_stop(self) -> None:
+        """A scoring service first answers the requests that it has accepted. Other jobs do not."""
+        self._stopping = True
+        for process in self._workers.values():
+            _send(process, pipe.Signal(signal.SIGTERM))
 
-        A scoring service first answers the requests that it has accepted. Other jobs stop at once.
-        """
-        self._stop()  # again, for a worker that was starting
+    def _wait_for_workers(self) -> None:
+        """Wait for all workers to end, and kill those that outlast the time for a drain."""
         if self._spare is not None:
             self._spare.kill()
             _close(self._spare)
         deadline = time.monotonic() + DRAIN_SECONDS + 2
         while self._workers:
-            self._reap(_POLICY_SECONDS)
+            time.sleep(_POLL_SECONDS)
+            self._reap()
             if time.monotonic() > deadline:
                 for process in self._workers.values():
                     process.kill()
@@ -202,7 +208,12 @@ def _start_worker() -> subprocess.Popen[bytes]:
     return start_python("vfl.agent.worker", env=dict(os.environ))
 
 
+def _send(process: subprocess.Popen[bytes], message: WorkerRequest | pipe.Signal) -> None:
+    with suppress(OSError):  # its exit will be reported
+        pipe.write(cast(IO[bytes], process.stdin), message)
+
+
 def _close(process: subprocess.Popen[bytes]) -> None:
-    with suppress(BrokenPipeError):
+    with suppress(OSError):
         cast(IO[bytes], process.stdin).close()
     process.wait()

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import queue
 import signal
 import threading
 import time
@@ -20,6 +21,7 @@ from protocol.transport.certificates import Certificate
 from protocol.transport.channel import Channel
 from protocol.transport.handshake import await_offer
 from protocol.transport.network import Link, dial
+from vfl import system
 from vfl.agent.authorisation import choose_grant
 from vfl.agent.log import Log
 from vfl.agent.partner_directory import PartnerDirectory
@@ -68,9 +70,10 @@ def main() -> None:
     """Import what jobs need, wait until the supervisor names an address, and work there."""
     for module in _PRELOADED:
         importlib.import_module(module)
-    supervisor = os.fdopen(0, "rb")
+    supervisor = pipe.take_standard_input()
     if request := pipe.read(supervisor, WorkerRequest):
-        threading.Thread(target=_exit_with, args=(supervisor,), daemon=True).start()
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # there is nothing to finish yet
+        threading.Thread(target=_obey, args=(supervisor,), daemon=True).start()
         with suppress(InputError):  # the supervisor reports a policy that has just been broken
             source = PolicySource(Path(request.policy))
             if (source.policy.name, str(source.policy.out)) == (request.name, request.out):
@@ -79,9 +82,10 @@ def main() -> None:
     os._exit(0)
 
 
-def _exit_with(supervisor: IO[bytes]) -> None:
-    """Exit when the supervisor does. Its pipe closes however it ends."""
-    supervisor.read()
+def _obey(supervisor: IO[bytes]) -> None:
+    """Take the supervisor's signals, and exit when it does. Its pipe closes however it ends."""
+    while message := pipe.read(supervisor, pipe.Signal):
+        system.signal_self(message.number)
     os._exit(1)
 
 
@@ -112,9 +116,9 @@ class Worker:
         """
         status = 1
         try:
-            signal.signal(signal.SIGTERM, _interrupt)
+            signal.signal(signal.SIGTERM, _Interrupter())
             signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the supervisor to handle
-            signal.signal(signal.SIGHUP, signal.SIG_IGN)
+            signal.signal(system.RELOAD_SIGNAL, signal.SIG_IGN)
             threading.Thread(target=self._watch, daemon=True).start()
             while self._grant is None and self._contact in self._policy.contacts:
                 self._take_offer()
@@ -256,9 +260,9 @@ class Worker:
             while True:
                 time.sleep(_WATCH_SECONDS)
                 if self._announce_withdrawal() or self._is_outdated():
-                    os.kill(os.getpid(), signal.SIGTERM)
+                    system.signal_self(signal.SIGTERM)
                 elif self._served_table_has_changed():
-                    os.kill(os.getpid(), signal.SIGHUP)
+                    system.signal_self(system.RELOAD_SIGNAL)
         finally:
             os._exit(1)
 
@@ -274,7 +278,7 @@ class Worker:
         except Exception as error:
             self._report(error)
         finally:
-            os.kill(os.getpid(), signal.SIGTERM)
+            system.signal_self(signal.SIGTERM)
 
     def _announce_withdrawal(self) -> bool:
         """If the running job's model has been withdrawn, tell the partner and return True.
@@ -344,12 +348,25 @@ def _outcome(error: BaseException, offer: Offer) -> str:
     return "failed"
 
 
-def _interrupt(*_: object) -> None:
-    """Raise KeyboardInterrupt, and again every few seconds in case a library swallows it.
+class _Interrupter:
+    """A handler of SIGTERM that raises KeyboardInterrupt, and does so again every few seconds.
 
-    The pause leaves the job time to end in good order.
+    A library may swallow the first. In the pauses, the job has time to end in good order.
     """
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    signal.signal(signal.SIGALRM, _interrupt)
-    signal.setitimer(signal.ITIMER_REAL, _REPEAT_INTERRUPT_SECONDS)
-    raise KeyboardInterrupt
+
+    def __init__(self) -> None:
+        self._is_pausing = False
+        self._raised: queue.SimpleQueue[bool] = queue.SimpleQueue()  # safe in a signal handler
+        threading.Thread(target=self._repeat, daemon=True).start()
+
+    def __call__(self, *_: object) -> None:
+        if not self._is_pausing:
+            self._is_pausing = True
+            self._raised.put(True)
+            raise KeyboardInterrupt
+
+    def _repeat(self) -> None:
+        while self._raised.get():
+            time.sleep(_REPEAT_INTERRUPT_SECONDS)
+            self._is_pausing = False
+            system.signal_self(signal.SIGTERM)

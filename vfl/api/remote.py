@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from parties.core.context import Progress
 from parties.core.hooks import NO_HOOKS, Hooks
 from protocol.errors import InputError
+from vfl import system
 from vfl.config.algorithms import users_of
 from vfl.config.fields import underscored
 from vfl.config.file import Job, read_job_file
@@ -122,7 +123,7 @@ def _address_lock(job: Job) -> Iterator[None]:
     """
     member = job.parties[job.coordinator]
     digest = hashlib.sha256(str(member.listen or member.address).encode()).hexdigest()
-    path = Path(tempfile.gettempdir(), f"vfl-{os.getuid()}-{digest[:16]}.lock")
+    path = Path(tempfile.gettempdir(), f"vfl-{system.current_user()}-{digest[:16]}.lock")
     with locked(path):
         try:
             yield

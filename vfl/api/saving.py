@@ -42,7 +42,7 @@ def copy_run(leading: RunFolder, out: Path, overwrite: bool) -> None:
 def packed(run: Path) -> dict[str, bytes]:
     """Return the parties' files in a run folder, for a pickle."""
     files = (file for folder in party_folders(run) for file in folder.own_files())
-    return {str(file.relative_to(run)): file.read_bytes() for file in files if file.exists()}
+    return {file.relative_to(run).as_posix(): file.read_bytes() for file in files if file.exists()}
 
 
 def unpack(files: Mapping[str, bytes], run: Path) -> None:

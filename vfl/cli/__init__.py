@@ -1,16 +1,19 @@
 """The `vfl` command. Each module here adds its commands to `app`, and imports little up front."""
 
 import importlib
-import os
 import pkgutil
 import signal
 import sys
 
+from vfl import system
 from vfl.cli.app import app, report_failure
 from vfl.console.failures import is_transient, wants_traceback
 
+_TEMPORARY_FAILURE = 75  # the exit status EX_TEMPFAIL
+
 
 def main() -> None:
+    system.prepare_output()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         for module in pkgutil.iter_modules(__path__):
@@ -20,4 +23,4 @@ def main() -> None:
         if wants_traceback():
             raise
         report_failure(error)
-        sys.exit(os.EX_TEMPFAIL if is_transient(error) else 1)
+        sys.exit(_TEMPORARY_FAILURE if is_transient(error) else 1)

@@ -1,6 +1,5 @@
 """`vfl demo`."""
 
-import shlex
 import tempfile
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +9,7 @@ import typer
 from protocol.errors import InputError
 from vfl.cli.app import app
 from vfl.console.display import Display
+from vfl.system import shell_quote
 
 _PARAMETERS = {"trees": 6, "depth": 3, "validation_fraction": 0.3}
 
@@ -30,7 +30,7 @@ def demo(
         raise InputError(f"{out} is not empty; choose a new folder")
     out.mkdir(parents=True, exist_ok=True)
     _train(out)
-    run, bank, telco = (shlex.quote(str(out / name)) for name in ("run", "bank.csv", "telco.csv"))
+    run, bank, telco = (shell_quote(str(out / name)) for name in ("run", "bank.csv", "telco.csv"))
     print(f"Next:\n  vfl predict {run} --active {bank} --passive {telco}\n  vfl report {run}")
 
 

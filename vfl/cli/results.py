@@ -1,7 +1,6 @@
 """What commands print to standard output when they finish."""
 
 import math
-import shlex
 import textwrap
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +11,7 @@ import typer
 from vfl.console.display import duration
 from vfl.console.text import show, visible
 from vfl.reports.score_files import codes_path
+from vfl.system import shell_quote
 
 if TYPE_CHECKING:
     from vfl.reports.evaluation.result import Evaluation
@@ -81,7 +81,7 @@ def print_screening(screening: "Screening", folder: Path) -> None:
         lines.append([textwrap.shorten(column.title, 80), *figures])
     _print_table(lines)
     if screening.exclude:
-        names = shlex.quote(",".join(screening.exclude))
+        names = shell_quote(",".join(screening.exclude))
         show(f"to train without the weak or alike: --exclude {names}")
     show(f"screened {len(screening.screened):,} columns over {screening.rows:,} rows")
     show(f"wrote {folder / 'report.html'}, and the tables beside it")

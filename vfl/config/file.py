@@ -19,6 +19,7 @@ from protocol.errors import InputError, text_of
 from protocol.messages.base import PartyName
 from protocol.transport.address import host_of
 from protocol.transport.certificates import Certificate, Pins
+from vfl import system
 from vfl.config.algorithms import find_algorithm, parameters_for
 from vfl.config.fields import read_toml, underscored
 from vfl.config.pins import PinEntry, parse_pins, read_pins
@@ -209,6 +210,8 @@ def check_names(names: Iterable[str]) -> None:
             raise InputError(
                 f"{name!r} cannot name a party: use up to 64 letters, digits, '_', '-' and '.'"
             ) from None
+        if system.is_reserved_name(name):
+            raise InputError(f"{name!r} cannot name a party, because Windows reserves it")
         if name.casefold() in seen:
             raise InputError(f"two parties are named {name}")
         seen.add(name.casefold())

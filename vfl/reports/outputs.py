@@ -6,6 +6,7 @@ readable only by its owner, and appears whole or not at all.
 """
 
 import os
+import secrets
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,7 +17,8 @@ from typing import BinaryIO
 from protocol.errors import InputError
 from protocol.text import Option
 from vfl.console.failures import is_transient
-from vfl.store.files import sync
+from vfl.store.files import move
+from vfl.system import open_private, sync
 from vfl.tables.locations import local_path, refuse_url
 
 Content = bytes | Callable[[BinaryIO], object]  # the bytes, or a function that writes them
@@ -106,7 +108,7 @@ def write_outputs(files: Mapping[Path, Content | None]) -> None:
             if content is not None:
                 _write_draft(path, content, drafts)
         for place, draft in drafts.items():
-            draft.replace(place)
+            _put_in_place(draft, place)
     finally:
         for draft in drafts.values():
             draft.unlink(missing_ok=True)
@@ -131,13 +133,20 @@ def _write_draft(path: Path, content: Content, drafts: dict[Path, Path]) -> None
                 write(stream)
             return
         place = path.resolve()  # a symbolic link stays, and its target is replaced
-        descriptor, name = tempfile.mkstemp(prefix=".", suffix=".part", dir=place.parent)
-        drafts[place] = Path(name)
-        with open(descriptor, "wb") as file:
+        draft = place.with_name(f".{secrets.token_hex(8)}.part")
+        with open(draft, "xb", opener=open_private) as file:
+            drafts[place] = draft
             write(file)
-        sync(Path(name))
+        sync(draft)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def _put_in_place(draft: Path, place: Path) -> None:
+    try:
+        move(draft, place)
+    except OSError as error:  # as on Windows, while a spreadsheet program has the file open
+        raise OSError(error.errno, error.strerror, str(place)) from None
 
 
 def _try_writing_in(folder: Path) -> None:

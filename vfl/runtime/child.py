@@ -21,6 +21,7 @@ from parties.core.hooks import Call, Hooks
 from protocol.errors import InputError
 from protocol.text import Text
 from protocol.transport.certificates import Identity
+from vfl import system
 from vfl.config.file import Job
 from vfl.config.settings import Settings
 from vfl.console.failures import explain_failure, is_transient, wants_traceback
@@ -49,8 +50,10 @@ class _Launcher(Host, Progress):
 
         The pipe closes when the launcher stops this party, and also if the launcher is killed.
         """
-        while message := pipe.read(self._incoming, pipe.Start | pipe.Proceed | pipe.HookAnswer):
-            if isinstance(message, pipe.Proceed):
+        while message := pipe.read(self._incoming, pipe.ToChild):
+            if isinstance(message, pipe.Signal):
+                system.signal_self(message.number)
+            elif isinstance(message, pipe.Proceed):
                 self._may_proceed.set()
             elif isinstance(message, pipe.HookAnswer):
                 self._answers.put(message.content)
@@ -58,12 +61,12 @@ class _Launcher(Host, Progress):
                 self._may_proceed.clear()
                 self.starts.put(message)
         self.starts.put(None)
-        os.kill(os.getpid(), signal.SIGINT)
+        system.signal_self(signal.SIGINT)
         time.sleep(_EXIT_SECONDS)
         os._exit(1)
 
     def send(self, event: pipe.Event) -> None:
-        with self._send_lock, contextlib.suppress(BrokenPipeError):
+        with self._send_lock, contextlib.suppress(OSError):  # the launcher is gone
             pipe.write(self._outgoing, event)
 
     def note(self, text: str | Text) -> None:
@@ -104,7 +107,7 @@ class _Launcher(Host, Progress):
 
 
 def main() -> None:
-    launcher = _Launcher(os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb"))
+    launcher = _Launcher(pipe.take_standard_input(), os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)  # whatever a library prints must not reach the pipe
     status = 1
     try:

@@ -3,6 +3,7 @@
 Throwaway keys and DataFrames travel this way, so neither touches the disk.
 """
 
+import os
 from typing import IO, Any
 
 import msgspec
@@ -33,6 +34,12 @@ class Start(msgspec.Struct, kw_only=True, tag=True):
 
 class Proceed(msgspec.Struct, tag=True):
     """To a child: every column that a setting names was found at some party."""
+
+
+class Signal(msgspec.Struct, tag=True):
+    """To a child: act as if this signal had arrived. On Windows, no process can send a real one."""
+
+    number: int
 
 
 class Note(msgspec.Struct, tag=True):
@@ -83,6 +90,7 @@ class Done(msgspec.Struct, tag=True):
     result: bytes  # encoded; only the coordinator sends its real one
 
 
+ToChild = Start | Proceed | HookAnswer | Signal
 Event = Note | Step | TableRead | HookCall | Failed | Done
 
 
@@ -94,6 +102,17 @@ def encode(value: Any) -> bytes:
 def decode(content: bytes, kind: Any) -> Any:
     """Decode what `encode` gave, as a `kind`."""
     return msgspec.msgpack.decode(content, type=kind, ext_hook=_decode_frame)
+
+
+def take_standard_input() -> IO[bytes]:
+    """In a child: return the pipe from its parent, and leave standard input empty.
+
+    On Windows, some libraries hang as they load while a thread is reading standard input.
+    """
+    incoming = os.fdopen(os.dup(0), "rb")
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    return incoming
 
 
 def write(pipe: IO[bytes], message: msgspec.Struct) -> None:

@@ -1,11 +1,11 @@
 """The process pools that stay idle between the calls of a Python program. Only a few may."""
 
 import atexit
-import os
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from vfl import system
 from vfl.runtime.processes import ProcessPool
 
 MAX_IDLE_POOLS = 3
@@ -75,4 +75,4 @@ def _forget_in_fork() -> None:
 
 
 atexit.register(close_all)
-os.register_at_fork(after_in_child=_forget_in_fork)
+system.after_fork(_forget_in_fork)

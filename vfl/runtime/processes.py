@@ -6,7 +6,6 @@ import os
 import queue
 import signal
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -20,11 +19,14 @@ from parties.core.hooks import NO_HOOKS, Hooks
 from protocol import errors
 from protocol.errors import InputError, LimitError, OutageError, PeerError, VflError
 from protocol.text import Text
+from vfl import system
 from vfl.runtime import pipe
 
-# -P keeps the working folder off the import path. Ctrl-C is ignored until `main` can report it.
+# -P keeps the working folder off the import path. Ctrl-C is ignored until `main` can report it, and
+# the signal to reload until there is something to reload.
 _BOOT = (
     "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); "
+    f"signal.signal(signal.{system.RELOAD_SIGNAL.name}, signal.SIG_IGN); "
     "sys.path.append(sys.argv[1]); from {module} import main; main()"
 )
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
@@ -32,6 +34,7 @@ _KNOCK_ON_ERRORS = ("PeerError", "OutageError", "LinkError")  # caused by anothe
 _AFTER_FAILURE_SECONDS = 1.5  # after one party fails, the time for the others to say why they do
 _AFTER_COORDINATOR_SECONDS = 10.0  # after the coordinator finishes, the time for the others to
 _STOP_SECONDS = 1.0  # between closing a process's pipe and killing it
+_KILLED = -9  # the status after SIGKILL
 
 
 def start_python(
@@ -39,8 +42,9 @@ def start_python(
 ) -> subprocess.Popen[bytes]:
     """Run `module`'s `main` in a new interpreter, with a pipe as its standard input."""
     root = str(Path(__file__).resolve().parents[2])
-    command = [sys.executable, "-P", "-c", _BOOT.format(module=module), root, *arguments]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=stdout, env=env)
+    python, variables = system.interpreter()
+    command = [python, "-P", "-c", _BOOT.format(module=module), root, *arguments]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=stdout, env=env | variables)
 
 
 class _Exited(msgspec.Struct):
@@ -65,6 +69,9 @@ class _Child:
         )
         self._stdin = cast(IO[bytes], self.process.stdin)
         self._reader = threading.Thread(target=self._read_events, daemon=True)
+        # A thread writes, because a large table blocks the pipe until the child has started.
+        self._outbox: queue.SimpleQueue[pipe.ToChild | None] = queue.SimpleQueue()
+        threading.Thread(target=self._write_messages, daemon=True).start()
 
     def can_run(self, start: pipe.Start) -> bool:
         """Whether this process would do just what a new one would."""
@@ -75,17 +82,17 @@ class _Child:
         self._events = events
         self.outcome: pipe.Done | pipe.Failed | None = None
         self.absent: set[str] | None = None  # known once it has read its table
-        # In a thread, because a large table blocks the pipe until the child has started.
-        threading.Thread(target=self._send_start, args=(start,), daemon=True).start()
+        self.send(start)
         if self._reader.ident is None:
             self._reader.start()
 
-    def send(self, message: msgspec.Struct) -> None:
-        with contextlib.suppress(OSError, ValueError):  # its exit will be reported
-            pipe.write(self._stdin, message)
+    def send(self, message: pipe.ToChild) -> None:
+        """Queue a message for the child. This is safe to call in a signal handler."""
+        self._outbox.put(message)
 
     def close_pipe(self) -> None:
         """Close the child's standard input, upon which it exits."""
+        self._outbox.put(None)
         with contextlib.suppress(OSError):
             self._stdin.raw.close()  # type: ignore[attr-defined]
 
@@ -95,9 +102,12 @@ class _Child:
         is_joined_client = self.role == "client" and self.absent is not None
         return isinstance(self.outcome, pipe.Failed) and not is_joined_client
 
-    def _send_start(self, start: pipe.Start) -> None:
-        self.send(start)
-        start.frames = b""  # frees the copy of the tables
+    def _write_messages(self) -> None:
+        while message := self._outbox.get():
+            with contextlib.suppress(OSError, ValueError):  # its exit will be reported
+                pipe.write(self._stdin, message)
+            if isinstance(message, pipe.Start):
+                message.frames = b""  # frees the copy of the tables
 
     def _read_events(self) -> None:
         with cast(IO[bytes], self.process.stdout) as stdout:
@@ -126,7 +136,7 @@ class ProcessPool:
         self,
         starts: list[pipe.Start],
         progress: Progress,
-        on_start: Callable[[subprocess.Popen[bytes]], object] = lambda process: None,
+        on_start: Callable[[_Child], object] = lambda child: None,
         *,
         hooks: Hooks = NO_HOOKS,
     ) -> pipe.Done:
@@ -148,7 +158,7 @@ class ProcessPool:
                 child = self._children[start.name]
                 children[start.name] = child
                 child.begin(start, events)
-                on_start(child.process)
+                on_start(child)
             _supervise(children, events, progress, hooks)
         except BaseException:
             self.close()
@@ -176,25 +186,25 @@ class ProcessPool:
 
 
 def run_service(starts: list[pipe.Start], progress: Progress) -> pipe.Done:
-    """Run parties that serve, and pass SIGHUP and SIGTERM on to them, the coordinator first.
+    """Run parties that serve, and pass on to them the signals to reload and to stop.
 
-    It is the parties that reload and drain.
+    It is the parties that reload and drain. The coordinator is told first.
     """
-    processes: list[subprocess.Popen[bytes]] = []
+    children: list[_Child] = []
     forwarded: set[int] = set()
 
     def forward(number: int, _: object) -> None:
         forwarded.add(number)
-        for process in processes:
-            process.send_signal(number)
+        for child in children:
+            child.send(pipe.Signal(number))
 
-    def on_start(process: "subprocess.Popen[bytes]") -> None:
-        processes.append(process)
-        if len(processes) == len(starts):
-            signal.signal(signal.SIGHUP, forward)
+    def on_start(child: _Child) -> None:
+        children.append(child)
+        if len(children) == len(starts):
+            signal.signal(system.RELOAD_SIGNAL, forward)
             signal.signal(signal.SIGTERM, forward)
 
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # which a party inherits until it can reload
+    signal.signal(system.RELOAD_SIGNAL, signal.SIG_IGN)  # which a party inherits as it starts
     try:
         with ProcessPool() as pool:
             return pool.run(starts, progress, on_start)
@@ -297,5 +307,5 @@ def _root_cause(children: dict[str, _Child]) -> VflError:
 def _describe_exit(status: int) -> str:
     if status >= 0:
         return f"its process ended with status {status}"
-    hint = ", as happens when memory runs out" if -status == signal.SIGKILL else ""
+    hint = ", as happens when memory runs out" if status == _KILLED else ""
     return f"its process was killed (signal {-status}){hint}"

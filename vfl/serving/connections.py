@@ -10,7 +10,6 @@ counts as waiting.
 """
 
 import asyncio
-import resource
 import socket
 import ssl
 import threading
@@ -26,6 +25,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from protocol.errors import InputError
 from protocol.text import Option
+from vfl import system
 from vfl.store.files import require_private
 
 SILENT_SECONDS = 10.0
@@ -61,7 +61,7 @@ class Server(uvicorn.Server):
         self._tls = tls
         self._tasks: set[asyncio.Task[None]] = set()  # the loop itself holds them only weakly
         self._idle_grace = 0.0
-        self._thread = threading.Thread(target=self.run, args=([],), daemon=True)
+        self._thread = threading.Thread(target=self._run_loop, daemon=True)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -79,6 +79,11 @@ class Server(uvicorn.Server):
         self._idle_grace = _IDLE_GRACE_SECONDS
         self.should_exit = True
         self._thread.join()
+
+    def _run_loop(self) -> None:
+        # The default loop on Windows cannot watch a listening socket.
+        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+            runner.run(self.serve([]))
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
@@ -206,13 +211,6 @@ def tls_context(certificate: Path, key: Path) -> ssl.SSLContext:
 
 
 def _connection_capacity(limit: int) -> int:
-    """Return how many connections the limit on open files allows, up to `limit`.
-
-    That limit is often 1,024, so it is first raised as far as is needed and permitted.
-    """
-    wanted = limit + _SPARE_FILES
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    files = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-    if soft != resource.RLIM_INFINITY and soft < files:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (files, hard))
+    """Return how many connections the system allows, up to `limit`."""
+    files = system.raise_socket_limit(limit + _SPARE_FILES)
     return max(files - _SPARE_FILES, files // 4)

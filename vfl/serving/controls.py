@@ -1,10 +1,15 @@
-"""The signals by which an operator reloads (SIGHUP) or drains and stops (SIGTERM) a service."""
+"""The signals by which an operator reloads (SIGHUP) or drains and stops (SIGTERM) a service.
+
+On Windows, Ctrl-Break takes the place of SIGHUP.
+"""
 
 import queue
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+from vfl import system
 
 DRAIN_SECONDS = 25  # a container is usually killed 30 seconds after its SIGTERM
 
@@ -25,7 +30,7 @@ class Controls:
     def from_signals(cls) -> "Controls":
         """Create controls that SIGHUP and SIGTERM operate."""
         controls = cls()
-        signal.signal(signal.SIGHUP, lambda *_: controls.reload())
+        signal.signal(system.RELOAD_SIGNAL, lambda *_: controls.reload())
         signal.signal(signal.SIGTERM, lambda *_: controls.stop())
         return controls
 

@@ -16,8 +16,9 @@ import msgspec
 from parties.core.context import S
 from protocol.errors import InputError
 from protocol.text import Option, Text
-from vfl.store.files import read_stored, sync, write_stored
+from vfl.store.files import read_stored, write_stored
 from vfl.store.locks import locked
+from vfl.system import sync
 
 MAX_FILES = 32
 _LOCK = "saving.lock"

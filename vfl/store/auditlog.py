@@ -18,8 +18,9 @@ import msgspec
 
 from protocol.errors import InputError
 from protocol.transport.channel import Direction
-from vfl.store.files import open_private, write_private
+from vfl.store.files import move, write_private
 from vfl.store.locks import locked_descriptor
+from vfl.system import open_private, retry_while_in_use
 
 FORMAT = 1  # of a line, which has no digest
 
@@ -81,8 +82,10 @@ class AuditLog:
     def _open(self) -> None:
         self._file = open(self._path, "a+b", buffering=0, opener=open_private)  # noqa: SIM115
         self._opened_stat = os.fstat(self._file.fileno())
-        size = self._opened_stat.st_size
-        self._line_is_torn = size > 0 and os.pread(self._file.fileno(), 1, size - 1) != b"\n"
+        self._line_is_torn = False
+        if self._opened_stat.st_size:
+            self._file.seek(-1, os.SEEK_END)
+            self._line_is_torn = self._file.read(1) != b"\n"
 
     def _append(self, line: bytes) -> None:
         if self._line_is_torn:
@@ -111,8 +114,9 @@ class AuditLog:
     def _rotate(self) -> None:
         parts = _parts(self._path)
         number = max(parts, default=0) + 1
-        self._path.rename(self._path.with_suffix(f".{number:06}{self._path.suffix}"))
-        self._path.touch(mode=0o600)  # a folder is known as a party's by its log
+        move(self._path, self._path.with_suffix(f".{number:06}{self._path.suffix}"))
+        # A folder is known as a party's by its log.
+        os.close(open_private(self._path, os.O_WRONLY | os.O_CREAT))
         threading.Thread(target=_compress, args=([*parts.values()],), daemon=True).start()
 
     def _size_if_current(self) -> int | None:
@@ -137,7 +141,7 @@ def audit_lines(path: Path) -> Iterator[bytes]:
     """
     while True:
         parts = _parts(path)
-        with path.open("rb") as current:
+        with _open_to_read(path) as current:
             if _parts(path).keys() != parts.keys():  # a rotation came between
                 continue
             for part in parts.values():
@@ -173,7 +177,7 @@ def _compress(parts: list[Path]) -> None:
             # After a failure the part stays as it is, and the next rotation tries again.
             with (
                 contextlib.suppress(OSError),
-                part.open("r+b") as file,
+                open(part, "r+b", opener=open_private) as file,
                 locked_descriptor(file.fileno()),
             ):
                 write_private(Path(f"{part}.gz"), gzip.compress(file.read(), compresslevel=3))
@@ -184,9 +188,16 @@ def _open_part(part: Path) -> BinaryIO | gzip.GzipFile:
     if part.suffix == ".gz":
         return gzip.open(part)
     try:
-        return part.open("rb")
+        return _open_to_read(part)
     except FileNotFoundError:  # compressed since it was listed
         return gzip.open(f"{part}.gz")
+
+
+def _open_to_read(path: Path) -> BinaryIO:
+    """Open a plain part of the log in such a way that writers can still rotate and compress it."""
+    file = open(path, "rb", opener=open_private)  # noqa: SIM115
+    retry_while_in_use(file.peek)  # on Windows, a writer's lock bars reading the first byte
+    return file
 
 
 def _is_whole(line: bytes) -> bool:

@@ -7,15 +7,15 @@ someone who can write the file.
 
 import hashlib
 import os
-import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
 from protocol.errors import InputError
+from vfl import system
 from vfl.store.migrations import FORMAT, predates_digests, upgrade
+from vfl.system import open_private, sync
 
 _BLANK_DIGEST = "0" * 64
 S = TypeVar("S", bound=msgspec.Struct)
@@ -30,22 +30,18 @@ class _Header(msgspec.Struct):
     digest: str | None = None
 
 
-def open_private(path: Path | str, flags: int) -> int:
-    """Open a file as `os.open` does, but create it readable only by its owner."""
-    return os.open(path, flags, 0o600)
-
-
 def require_private(path: Path, what: str) -> None:
     """Raise `InputError` if other users have access to a file that holds a secret.
 
     `what` names the file in the message, as in "token file".
     """
     try:
-        mode = path.stat().st_mode
+        is_exposed = system.others_have_access(path)
     except OSError as error:
         raise InputError(f"cannot read the {what} {path}: {error.strerror}") from None
-    if mode & 0o077:
-        raise InputError(f"other users have access to the {what} {path}; run `chmod 600 {path}`")
+    if is_exposed:
+        advice = system.how_to_make_private(path)
+        raise InputError(f"other users have access to the {what} {path}; {advice}")
 
 
 def write_private(path: Path, content: bytes) -> None:
@@ -55,8 +51,8 @@ def write_private(path: Path, content: bytes) -> None:
         with open(partial, "wb", opener=open_private) as file:
             file.write(content)
             file.flush()
-            _sync_descriptor(file.fileno())
-        partial.replace(path)
+            system.sync_descriptor(file.fileno())
+        move(partial, path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
@@ -64,28 +60,26 @@ def write_private(path: Path, content: bytes) -> None:
     sync(path.parent)
 
 
-def sync(path: Path) -> None:
-    """Make a file, or the names in a folder, outlast a power cut."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        _sync_descriptor(descriptor)
-    finally:
-        os.close(descriptor)
+def move(source: Path, target: Path) -> None:
+    """Rename a file or a folder atomically, replacing any file at `target`."""
+    system.retry_while_in_use(lambda: source.replace(target))
 
 
-def _sync_descriptor(descriptor: int) -> None:
-    os.fsync(descriptor)
-    if sys.platform == "darwin":  # where fsync leaves the data in the drive's own cache
-        import fcntl
+def relative_path(path: Path, start: Path) -> str:
+    """Return the way from the folder `start` to `path`, written so that every system reads it.
 
-        with suppress(OSError):  # a network share has no such cache, and refuses
-            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    Both are absolute. If they are on different drives there is no way, and `path` stays absolute.
+    """
+    is_on_same_drive = Path(path.drive) == Path(start.drive)
+    return Path(os.path.relpath(path, start) if is_on_same_drive else path).as_posix()
 
 
 def make_folder(path: Path) -> None:
     """Make a private folder and any missing parents, so that they outlast a power cut."""
     missing = [folder for folder in (path, *path.parents) if not folder.exists()]
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if missing:
+        system.make_folder_private(path)  # Windows may ignore the mode
     for folder in missing:
         sync(folder.parent)
 
@@ -142,7 +136,7 @@ def read_stored(path: Path, kind: type[S]) -> S:
     """
     codec = msgspec.json if path.suffix == ".json" else msgspec.msgpack
     try:
-        content = path.read_bytes()
+        content = system.retry_while_in_use(path.read_bytes)
         header = codec.decode(content, type=_Header)
         _verify(path, content, header)
         if header.format < FORMAT:

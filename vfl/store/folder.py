@@ -22,9 +22,8 @@ from vfl.store.auditlog import audit_lines, rotated_files
 from vfl.store.checkpoints import FolderCheckpoints
 from vfl.store.files import (
     make_folder,
-    open_private,
+    move,
     read_stored,
-    sync,
     write_private,
     write_stored,
 )
@@ -32,6 +31,7 @@ from vfl.store.locks import locked
 from vfl.store.manifest import Manifest
 from vfl.store.scored import ScoredCount
 from vfl.store.summary import RunSummary, finite
+from vfl.system import make_folder_private, open_private, sync
 
 _MANIFEST = "manifest.json"
 _SHARE = "share.json"
@@ -125,7 +125,7 @@ class RunFolder:
         """Make the folder, or check that an existing one is ours to write in."""
         self.refuse_foreign()
         make_folder(self.path)
-        self.path.chmod(0o700)
+        make_folder_private(self.path)
         os.close(open_private(self.audit_path, os.O_WRONLY | os.O_CREAT))
 
     @contextmanager
@@ -197,7 +197,7 @@ class RunFolder:
 
     def commit(self) -> None:
         """Replace the finished model with the staged one, atomically."""
-        self._training.rename(self._commit)
+        move(self._training, self._commit)
         sync(self.path)
         self._finish_commit()
 
@@ -258,7 +258,7 @@ class RunFolder:
                             (self.path / Path(name).name).unlink(missing_ok=True)
                 for name in (*tables, _SHARE, _SUMMARY, _MANIFEST):
                     with suppress(FileNotFoundError):
-                        (self._commit / name).replace(self.path / name)
+                        move(self._commit / name, self.path / name)
                 sync(self.path)
             shutil.rmtree(self._commit, ignore_errors=True)
 

@@ -7,6 +7,8 @@ from typing import Self
 import msgspec
 
 from protocol.errors import InputError
+from vfl import system
+from vfl.store.files import relative_path
 
 
 class JobLocation(msgspec.Struct, frozen=True):
@@ -27,9 +29,11 @@ class JobLocation(msgspec.Struct, frozen=True):
         if identity is not None:
             # The last part may be a link that its owner points at a renewed key.
             place = Path(identity).parent.resolve() / Path(identity).name
-            identity = str(place.relative_to(home) if place.is_relative_to(home) else place)
+            if place.is_relative_to(home):
+                place = place.relative_to(home)
+            identity = place.as_posix()
         absolute = home / job_file.name
-        return cls(os.path.relpath(absolute, party_folder.resolve()), str(absolute), identity)
+        return cls(relative_path(absolute, party_folder.resolve()), str(absolute), identity)
 
     def find(self, party_folder: Path) -> tuple[Path, str | None]:
         """Return the job file and the identity of the run that is now in `party_folder`."""
@@ -44,13 +48,14 @@ class JobLocation(msgspec.Struct, frozen=True):
     def copied(self, source: Path, target: Path) -> Self:
         """Return the location for a copy, in the folder `target`, of the run in `source`."""
         job_file = self._job_file(source)
-        relative = os.path.relpath(job_file, target.resolve())
+        relative = relative_path(job_file, target.resolve())
         return type(self)(relative, str(job_file), self.identity)
 
     def _job_file(self, party_folder: Path) -> Path:
         nearby = Path(os.path.normpath(party_folder.resolve() / self.relative))
+        if not nearby.is_file():
+            return Path(self.absolute)
         # A run that was moved alone into a shared folder must not take up another user's file.
-        owners = (0, os.getuid(), party_folder.stat().st_uid)
-        if nearby.is_file() and nearby.stat().st_uid in owners:
-            return nearby
-        return Path(self.absolute)
+        trusted_owners = (system.SUPERUSER, system.owner_of(party_folder))
+        is_trusted = system.is_mine(nearby) or system.owner_of(nearby) in trusted_owners
+        return nearby if is_trusted else Path(self.absolute)

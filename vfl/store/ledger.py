@@ -21,9 +21,10 @@ import msgspec
 from protocol.errors import InputError
 from vfl.config.grant import Budget, Grant, Quota
 from vfl.store.auditlog import now
-from vfl.store.files import open_private, sync, write_private
+from vfl.store.files import write_private
 from vfl.store.ledger_schema import FORMAT, create_tables, format_of, migrate
 from vfl.store.locks import locked
+from vfl.system import open_private, sync
 
 LEDGER = "ledger.sqlite"
 AGENT_LOCK = "agent.lock"  # held by the running agent

@@ -13,7 +13,7 @@ from pathlib import Path
 from filelock import lock_descriptor, unlock_descriptor
 
 from protocol.errors import InputError
-from vfl.store.files import open_private
+from vfl.system import open_private
 
 _PATIENCE_SECONDS = 3  # a holder that was just told to stop may still be leaving
 _POLL_SECONDS = 0.002
@@ -57,5 +57,5 @@ def _is_still_at(path: Path, descriptor: int) -> bool:
     """Whether `path` still names the open file. A lock on a deleted file keeps nobody out."""
     try:
         return os.path.samestat(path.stat(), os.fstat(descriptor))
-    except FileNotFoundError:
+    except (FileNotFoundError, PermissionError):  # the second on Windows, until all have closed it
         return False

@@ -1,16 +1,14 @@
 """What training costs a party, measured for its summary."""
 
-import resource
-import sys
 import time
 from collections import defaultdict
-from pathlib import Path
 
 import msgspec
 
 from parties.algorithm import Summary
 from parties.core.context import Progress
 from protocol.text import Text
+from vfl import system
 from vfl.store.summary import RunSummary, StepTime
 
 
@@ -50,16 +48,8 @@ class Stopwatch(Progress):
             steps=self._steps,
             wall_seconds=wall,
             cpu_seconds=cpu,
-            peak_memory_bytes=_peak_memory(),
+            peak_memory_bytes=system.peak_memory(),
         )
 
     def _elapsed(self) -> tuple[float, float]:
         return time.perf_counter() - self._wall, time.process_time() - self._cpu
-
-
-def _peak_memory() -> int:
-    if sys.platform == "linux":  # where getrusage would include the peak of the parent process
-        status = Path("/proc/self/status").read_text()
-        kibibytes = status.split("VmHWM:")[1].split()[0]
-        return 1024 * int(kibibytes)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -4,7 +4,6 @@ import errno
 import hashlib
 import itertools
 import json
-import tempfile
 
 import pandas as pd
 import pytest
@@ -14,6 +13,7 @@ from tests.helpers.afterwards import NEW, OLD, emptied, sides, trained_job
 from tests.helpers.processes import SMALL_KEY, run_vfl, start_vfl, succeeded, together
 from vfl.reports.evaluation.files import publish_evaluations
 from vfl.store.folder import RunFolder
+from vfl.system import open_private
 
 pytestmark = pytest.mark.slow
 
@@ -78,15 +78,14 @@ def test_an_evaluation_that_fails_leaves_every_partys_earlier_one(folder, monkey
     with vfl.load(folder / "run") as model:
         model.evaluate(**tables, out=out)
         before = {path: path.read_bytes() for path in out.rglob("*.*")}
-        make_draft = tempfile.mkstemp
         drafts = itertools.count(1)
 
-        def full_at_the_last_file(**options):
+        def full_at_the_last_file(path, flags):
             if next(drafts) == len(before):
                 raise OSError(errno.ENOSPC, "No space left on device")
-            return make_draft(**options)
+            return open_private(path, flags)
 
-        monkeypatch.setattr(tempfile, "mkstemp", full_at_the_last_file)
+        monkeypatch.setattr("vfl.reports.outputs.open_private", full_at_the_last_file)
         with pytest.raises((OSError, vfl.VflError), match="No space left"):
             model.evaluate(**tables, by="month", out=out)
     assert len(before) == 4
