@@ -10,6 +10,7 @@ import gzip
 import io
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import chain, cycle, islice
 from typing import Any, TextIO
@@ -34,6 +35,8 @@ BLOCK_CHARACTERS = 100_000  # for each column, since each column of a block cost
 _MAX_BLOCK_CHARACTERS = 32_000_000
 _SAMPLE_CELLS = 100_000
 _ESCAPE_HINT = '. If \\" stands for a quote, pass ' + Option("escape", "backslash")
+
+_Block = tuple[pa.Table, np.ndarray]
 
 
 class TextFile:
@@ -83,7 +86,7 @@ class TextFile:
         numbers = [PackedBlocks(self._line_count) for _ in self._names]
         lines = [np.empty(0, np.int64)]
         texts: dict[int, list[pa.Array]] = {i: [] for i in as_text}
-        for block, block_lines in self._blocks():
+        for block, block_lines in _ahead(self._blocks()):
             for i, text in enumerate(block.columns):
                 if i not in texts and (values := parse_numbers(text, notation)) is not None:
                     numbers[i].append(values)
@@ -99,7 +102,7 @@ class TextFile:
             columns[i] = pa.chunked_array(chunks, pa.large_string())
         return columns, np.concatenate(lines)
 
-    def _blocks(self) -> Iterator[tuple[pa.Table, np.ndarray]]:
+    def _blocks(self) -> Iterator[_Block]:
         """Some rows as text, with null for an empty cell, and the line on which each row starts."""
         size = min(BLOCK_CHARACTERS * max(len(self._names), 1), _MAX_BLOCK_CHARACTERS)
         first = self._header_end + 1
@@ -133,7 +136,9 @@ class TextFile:
         rows = ReadOptions(use_threads=False, block_size=len(data), skip_rows=1, column_names=names)
         layout = ParseOptions(delimiter=self.separator, ignore_empty_lines=False)
         types = dict.fromkeys(names, pa.large_string())
-        as_text = ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True)
+        as_text = ConvertOptions(
+            column_types=types, null_values=[""], strings_can_be_null=True, check_utf8=False
+        )
         with suppress(pa.ArrowInvalid):  # a row has too few or too many cells
             return read_csv(pa.py_buffer(data), rows, layout, as_text)
         return None
@@ -216,6 +221,15 @@ class TextFile:
                 limits.check_size(lines - self._header_end, len(self._names))
                 limits.check_limit(stream.tell(), limits.MAX_TEXT_BYTES, "bytes")
         return lines
+
+
+def _ahead(blocks: Iterator[_Block]) -> Iterator[_Block]:
+    """Yield the blocks, and split the next one on a second thread while this one is parsed."""
+    with ThreadPoolExecutor(1, thread_name_prefix="vfl-reader") as thread:
+        coming = thread.submit(next, blocks, None)
+        while (block := coming.result()) is not None:
+            coming = thread.submit(next, blocks, None)
+            yield block
 
 
 def _read_lines(stream: TextIO, size: int) -> str:
