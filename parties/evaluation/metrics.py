@@ -51,8 +51,9 @@ def roc_curve(
     y: np.ndarray, outputs: np.ndarray, weights: Weights = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the false and true positive rates, from (0, 0) to (1, 1), at each distinct score."""
+    if weights is None:
+        return _unweighted_roc_curve(y, -np.ravel(outputs))
     rank = np.unique(-np.ravel(outputs), return_inverse=True)[1]
-    weights = np.ones(len(y)) if weights is None else weights
     false_rate = _cumulative_shares(rank, weights * (y == 0))
     true_rate = _cumulative_shares(rank, weights * (y == 1))
     return false_rate, true_rate
@@ -131,13 +132,16 @@ def unit_deviances(y: np.ndarray, means: np.ndarray, power: float) -> np.ndarray
 
 
 def logloss(y: np.ndarray, outputs: np.ndarray, weights: Weights = None) -> float:
-    true_class_probability = _class_probabilities(outputs)[np.arange(len(y)), y.astype(np.intp)]
+    if _is_binary(outputs):
+        true_class_probability = np.abs(1 - y - np.ravel(outputs))
+    else:
+        true_class_probability = outputs[np.arange(len(y)), y.astype(np.intp)]
     epsilon = np.finfo(np.float64).eps
     return _mean(-np.log(np.clip(true_class_probability, epsilon, 1 - epsilon)), weights)
 
 
 def accuracy(y: np.ndarray, outputs: np.ndarray, weights: Weights = None) -> float:
-    return _mean(_class_probabilities(outputs).argmax(axis=1) == y, weights)
+    return _mean(_likeliest_class(outputs) == y, weights)
 
 
 def f1(y: np.ndarray, outputs: np.ndarray, weights: Weights = None) -> float:
@@ -145,15 +149,14 @@ def f1(y: np.ndarray, outputs: np.ndarray, weights: Weights = None) -> float:
 
     The mean includes only the classes that occur in the labels or in the predictions.
     """
-    probabilities = _class_probabilities(outputs)
-    classes = probabilities.shape[1]
+    classes = 2 if _is_binary(outputs) else outputs.shape[1]
     truth = y.astype(np.intp)
-    predicted = probabilities.argmax(axis=1)
-    weights = np.ones(len(y)) if weights is None else weights
-    true_positives = np.bincount(truth, weights * (truth == predicted), classes)
+    predicted = _likeliest_class(outputs)
+    hits = truth == predicted
+    true_positives = np.bincount(truth, hits if weights is None else weights * hits, classes)
     sizes = np.bincount(truth, weights, classes) + np.bincount(predicted, weights, classes)
     counted = sizes > 0
-    if np.size(outputs) == len(y):
+    if _is_binary(outputs):
         counted[0] = False
     return _mean(2 * true_positives[counted] / sizes[counted], None)
 
@@ -170,6 +173,20 @@ def _ranks_two_classes(target: Target, y: np.ndarray, metric: str | None) -> boo
     """Whether `metric` asks how the margins of a custom objective rank labels of 0 and 1."""
     is_asked = target.objective == "custom" and metric in ("auc", "aucpr", "ks")
     return is_asked and bool(np.isin(y, (0, 1)).all())
+
+
+def _unweighted_roc_curve(y: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sort each class's keys, which is several times as fast as ranking the rows by them."""
+    negatives = np.sort(keys.compress(y == 0))
+    positives = np.sort(keys.compress(y == 1))
+    both = np.concatenate([negatives, positives])
+    order = both.argsort(kind="stable")  # which merges the two sorted runs
+    merged = both.take(order)
+    is_last = np.ones(len(merged), bool)  # of the rows with its key
+    is_last[:-1] = merged[:-1] != merged[1:]
+    flagged = np.append(0, np.flatnonzero(is_last) + 1)
+    true = np.append(0, order >= len(negatives)).cumsum().take(flagged)
+    return (flagged - true) / (len(negatives) or math.nan), true / (len(positives) or math.nan)
 
 
 def _cumulative_shares(rank: np.ndarray, amounts: np.ndarray) -> np.ndarray:
@@ -198,11 +215,13 @@ def _max_separation(false_rate: np.ndarray, true_rate: np.ndarray) -> float:
     return float(np.abs(true_rate - false_rate).max())
 
 
-def _class_probabilities(outputs: np.ndarray) -> np.ndarray:
-    """Return a column for every class. A binary model outputs only the positive class's."""
-    if outputs.ndim == 2 and outputs.shape[1] > 1:
-        return outputs
-    return np.column_stack([1 - outputs, outputs])
+def _is_binary(outputs: np.ndarray) -> bool:
+    """Whether these probabilities are a binary model's, which has only the positive class's."""
+    return outputs.ndim == 1 or outputs.shape[1] == 1
+
+
+def _likeliest_class(outputs: np.ndarray) -> np.ndarray:
+    return np.ravel(outputs) > 0.5 if _is_binary(outputs) else outputs.argmax(axis=1)
 
 
 def _mean(values: np.ndarray, weights: Weights) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 
 from parties.core.context import Context
 from parties.core.table import Table
-from parties.trees.own_columns import OwnColumns, bin_table, signed_totals
+from parties.trees.own_columns import BinCut, OwnColumns, bin_table, signed_totals
 from parties.trees.rules import Rule
 from parties.trees.splits import Columns, Split
 from protocol.messages.secureboost import ColumnShape, ColumnShapes, Cut
@@ -57,8 +57,8 @@ def cuts_of(splits: Iterable[Split]) -> list[Cut]:
     return [Cut(split.column, pack_flags(split.left), split.next_bin) for split in splits]
 
 
-def left_bins(cut: Cut, columns: Columns, channel: Channel) -> np.ndarray:
-    """Check a cut that the active party sent, and flag the bins that it sends left."""
+def read_cut(cut: Cut, columns: Columns, channel: Channel) -> BinCut:
+    """Check and unpack a cut that the active party sent."""
     channel.require(cut.column < len(columns), "a column that does not exist")
     left = channel.flags(cut.left, int(columns.sizes[cut.column]))
     if not columns.categorical[cut.column]:
@@ -68,7 +68,7 @@ def left_bins(cut: Cut, columns: Columns, channel: Channel) -> np.ndarray:
         channel.require(left[:left_count].all(), "a split that is no threshold")
         next_is_right = cut.next_bin is None or left_count <= cut.next_bin < len(left) - 1
         channel.require(next_is_right, "a split that is no threshold")
-    return left
+    return BinCut(cut.column, left, cut.next_bin)
 
 
 class SumRange:

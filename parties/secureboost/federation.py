@@ -7,7 +7,7 @@ import numpy as np
 from parties.core.context import Progress
 from parties.histograms.scheme import ActiveSide, Growth, SumsQuestion
 from parties.trees.grower import Branch
-from parties.trees.own_columns import OwnColumns, rows_by_place
+from parties.trees.own_columns import BinCut, OwnColumns
 from parties.trees.splits import Columns, Split
 
 
@@ -103,13 +103,15 @@ class Federation:
             if partner_splits:
                 asked.append((partner_splits, partner.ask_directions(self._tree, partner_splits)))
         left = np.zeros(len(self._tree.values), bool)
-        if own_nodes := [node for node, split in splits.items() if not self._owner[split.column]]:
-            rows_by_node = rows_by_place(self._tree.places(own_nodes), len(own_nodes))
-            for node, rows in zip(own_nodes, rows_by_node, strict=True):
-                split = splits[node]
-                records[node], left[rows] = self._own.split(
-                    split.column, split.left, split.next_bin, rows
-                )
+        own_cuts = {
+            node: BinCut(split.column, split.left, split.next_bin)
+            for node, split in splits.items()
+            if not self._owner[split.column]
+        }
+        if own_cuts:
+            places = self._tree.places(list(own_cuts))
+            first_record, left = self._own.split(list(own_cuts.values()), places)
+            records |= {node: record for record, node in enumerate(own_cuts, first_record)}
         for nodes, read in asked:
             first_record, partner_left = read()
             records |= {node: record for record, node in enumerate(nodes, first_record)}

@@ -52,7 +52,8 @@ class Loss:
             case "binary":
                 gradient = outputs - y
                 hessian = np.maximum(outputs * (1 - outputs), _TINY)
-                weights = weights * np.where(y[:, 0] == 1, self.parameters.scale_pos_weight, 1)
+                if (scale := self.parameters.scale_pos_weight) != 1:
+                    weights = weights * np.where(y[:, 0] == 1, scale, 1)
             case "multiclass":
                 gradient = outputs - (y == np.arange(self.target.width))
                 hessian = np.maximum(2 * outputs * (1 - outputs), _TINY)
@@ -81,7 +82,8 @@ class Loss:
                 gradient, hessian = np.zeros((2, *margins.shape))
                 derivatives = cox_derivatives(y[at_risk, 0], margins[at_risk, 0])
                 gradient[at_risk, 0], hessian[at_risk, 0] = derivatives
-        return np.stack([gradient, hessian], axis=2).reshape(len(y), -1) * weights[:, None]
+        weights = weights[:, None]
+        return np.stack([gradient * weights, hessian * weights], axis=2).reshape(len(y), -1)
 
     def start(self, y: np.ndarray, weights: np.ndarray) -> list[float]:
         """Return the margins before any tree."""

@@ -5,6 +5,7 @@ A row's *place* is the index of its node among the nodes that a call is about, o
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,14 @@ from protocol.errors import InputError
 
 NOWHERE = -1  # the place of a row that is in none of the nodes at hand
 _TILE_ROWS = 1024
+
+
+class BinCut(NamedTuple):
+    """A division of one of a party's own columns. See `Bins.rule`."""
+
+    column: int
+    left: np.ndarray  # a flag for each of the column's bins
+    next_bin: int | None
 
 
 class OwnColumns:
@@ -48,21 +57,30 @@ class OwnColumns:
         _accumulate(self.codes, starts, places, np.ascontiguousarray(values), sums)
         return sums
 
-    def goes_left(self, column: int, left: np.ndarray, next_bin: int | None) -> np.ndarray:
-        """Return whether each row goes left under the rule that sends these bins left."""
-        bins = self.bins[column]
-        if next_bin is not None and bins.highest is not None:  # the threshold may lie within a bin
-            return bins.rule(left, next_bin).goes_left(self._values[column], slice(None))
-        return _flags_of(self.codes[column], left.copy())
+    def goes_left(self, cuts: Sequence[BinCut], places: np.ndarray) -> np.ndarray:
+        """Return whether each row goes left at the cut at its place. Rows without one do not."""
+        columns = np.array([cut.column for cut in cuts], np.intp)
+        flags = np.zeros((1 + len(cuts), self.columns.sizes[columns].max()), bool)
+        for place, cut in enumerate(cuts):
+            flags[place, : len(cut.left)] = cut.left
+        left = _flags_of_bins(self.codes, np.append(columns, columns[0]), flags, places)
+        # A centred threshold may lie within a bin, so only the values can tell.
+        centred = [place for place, cut in enumerate(cuts) if cut.next_bin is not None]
+        rows_at = rows_by_place(places, len(cuts)) if centred else []
+        for place in centred:
+            rows = rows_at[place]
+            cut = cuts[place]
+            left[rows] = self.rule(cut).goes_left(self._values[cut.column], rows)
+        return left
 
-    def split(
-        self, column: int, left: np.ndarray, next_bin: int | None, rows: np.ndarray
-    ) -> tuple[int, np.ndarray]:
-        """Record the rule that sends these bins left. Return its number, and which `rows` go
-        left.
-        """
-        self.rules.append(self.bins[column].rule(left, next_bin))
-        return len(self.rules) - 1, self.rules[-1].goes_left(self._values[column], rows)
+    def split(self, cuts: Sequence[BinCut], places: np.ndarray) -> tuple[int, np.ndarray]:
+        """Record a rule for each cut. Return the first one's number, and `goes_left`."""
+        first_record = len(self.rules)
+        self.rules.extend(map(self.rule, cuts))
+        return first_record, self.goes_left(cuts, places)
+
+    def rule(self, cut: BinCut) -> Rule:
+        return self.bins[cut.column].rule(cut.left, cut.next_bin)
 
 
 def bin_table(table: Table, training: np.ndarray, max_bins: int, min_rows: int = 1) -> list[Bins]:
@@ -111,11 +129,17 @@ def signed_totals(values: np.ndarray, places: np.ndarray, nodes: int) -> np.ndar
 
 
 @kernel
-def _flags_of(codes: np.ndarray, flags: np.ndarray) -> np.ndarray:
-    """Return `flags[codes]`, for which numpy would first widen every code."""
-    result = np.empty(len(codes), np.bool_)
-    for row in range(len(codes)):
-        result[row] = flags[codes[row]]
+def _flags_of_bins(
+    codes: np.ndarray, columns: np.ndarray, flags: np.ndarray, places: np.ndarray
+) -> np.ndarray:
+    """Return the flag of each row's bin, in the column and the row of `flags` at its place.
+
+    The last row of `flags` is for rows that are NOWHERE: a branch would often be mispredicted.
+    """
+    result = np.empty(len(places), np.bool_)
+    for row in range(len(places)):
+        place = places[row]
+        result[row] = flags[place, codes[columns[place], row]]
     return result
 
 

@@ -47,6 +47,10 @@ class Statistics:
     @classmethod
     def of(cls, values: np.ndarray, sampled: np.ndarray, bits: int) -> "Statistics":
         """Convert the sampled rows' `values`, float (rows, slots), so that sums fit in `bits`."""
-        values = np.where(sampled[:, None], values, 0.0)
-        steps = steps_for(np.abs(values).sum(axis=0), bits)
-        return cls(np.rint(values / steps).astype(np.int64), steps, bits, sampled)
+        integers = np.empty(values.shape, np.int64)
+        steps = np.empty(values.shape[1])
+        for slot, column in enumerate(values.T):  # numpy is slow to work along short rows
+            counted = column if sampled.all() else np.where(sampled, column, 0.0)
+            steps[slot] = steps_for(np.abs(counted).sum(), bits)
+            integers[:, slot] = np.rint(counted / steps[slot])
+        return cls(integers, steps, bits, sampled)

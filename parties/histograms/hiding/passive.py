@@ -11,16 +11,16 @@ import numpy as np
 from parties.core.context import Context
 from parties.core.table import Table
 from parties.histograms import hidden_directions
-from parties.histograms.columns import left_bins, offer_columns
+from parties.histograms.columns import offer_columns, read_cut
 from parties.histograms.hiding import shape
 from parties.histograms.hiding.masking import StartSumming, Summing
+from parties.trees.own_columns import BinCut
 from parties.trees.rules import Rule
 from protocol.crypto.bin_sums import BinnedRows
 from protocol.crypto.paths import Guide
 from protocol.crypto.transfer import Sender
 from protocol.messages.base import Message
 from protocol.messages.hiding import HiddenFit, HiddenRecords, HiddenSplits, NextLevel
-from protocol.messages.secureboost import Cut
 
 
 class HidingPassive:
@@ -100,17 +100,13 @@ class HidingPassive:
         placed = len(positions) == len(request.cuts) and positions == sorted(set(positions))
         placed &= all(position.bit_length() == level + 1 for position in positions)
         channel.require(placed, "splits in impossible places")
-        cuts = request.cuts
-        sides = [left_bins(cut, self._own.columns, channel) for cut in cuts]
-        rules = [self._rule(cut, left) for cut, left in zip(cuts, sides, strict=True)]
+        cuts = [read_cut(cut, self._own.columns, channel) for cut in request.cuts]
+        rules = list(map(self._rule, cuts))
+        everywhere = np.zeros(len(table), np.int32)
 
         def goes_left(splits: np.ndarray, use_mirrored: bool) -> np.ndarray:
-            directions = []
-            for split in splits:
-                left = _mirrored(sides[split]) if use_mirrored else sides[split]
-                cut = cuts[split]
-                directions.append(self._own.goes_left(cut.column, left, cut.next_bin))
-            return np.array(directions)
+            chosen = [_mirrored(cuts[split]) if use_mirrored else cuts[split] for split in splits]
+            return np.array([self._own.goes_left([cut], everywhere) for cut in chosen])
 
         has_mirrored = np.array([rule.mirrored is not None for rule in rules])
         splits = hidden_directions.Splits(
@@ -120,15 +116,14 @@ class HidingPassive:
         channel.send(HiddenRecords(len(self._rules)))
         self._rules += rules
 
-    def _rule(self, cut: Cut, left: np.ndarray) -> Rule:
+    def _rule(self, cut: BinCut) -> Rule:
         """Return the cut's rule, with a mirrored rule if the side of missing values is withheld."""
-        bins = self._own.bins[cut.column]
-        rule = bins.rule(left, cut.next_bin)
+        rule = self._own.rule(cut)
         if cut.next_bin is None and not self._own.columns.categorical[cut.column]:
             return rule
-        return msgspec.structs.replace(rule, mirrored=bins.rule(_mirrored(left), cut.next_bin))
+        return msgspec.structs.replace(rule, mirrored=self._own.rule(_mirrored(cut)))
 
 
-def _mirrored(left: np.ndarray) -> np.ndarray:
-    """Return the flags of the left bins, with the bin of missing values on the other side."""
-    return np.append(left[:-1], not left[-1])
+def _mirrored(cut: BinCut) -> BinCut:
+    """Return the cut with the bin of missing values on the other side."""
+    return cut._replace(left=np.append(cut.left[:-1], not cut.left[-1]))

@@ -10,10 +10,10 @@ import numpy as np
 
 from parties.core.context import Context
 from parties.core.table import Table
-from parties.histograms.columns import left_bins, offer_columns
+from parties.histograms.columns import offer_columns, read_cut
 from parties.histograms.published.encrypted_rows import EncryptedRows
 from parties.histograms.published.places import read_places
-from parties.trees.own_columns import NOWHERE, OwnColumns, rows_by_place
+from parties.trees.own_columns import NOWHERE, OwnColumns
 from parties.trees.rules import Rule
 from protocol.crypto.paillier.keys import PublicKey, read_key
 from protocol.errors import LimitError
@@ -113,16 +113,12 @@ class _Fit:
 
     def answer_splits(self, request: SplitRequest) -> None:
         count = len(self._training)
-        first_record = len(self._own.rules)
         places = read_places(self._channel, request.places, count, len(request.cuts))
         self._check_sizes(places, len(request.cuts))
         self._count_trees(len(request.cuts), is_root=False)
-        left = np.zeros(count, bool)
         with self._context.progress.phase("splitting"):
-            node_rows = rows_by_place(places, len(request.cuts))
-            for cut, rows in zip(request.cuts, node_rows, strict=True):
-                bins = left_bins(cut, self._own.columns, self._channel)
-                _, left[rows] = self._own.split(cut.column, bins, cut.next_bin, rows)
+            cuts = [read_cut(cut, self._own.columns, self._channel) for cut in request.cuts]
+            first_record, left = self._own.split(cuts, places)
         self._channel.send(SplitAnswer(first_record, pack_flags(left[places != NOWHERE])))
 
     def _count_trees(self, nodes: int, is_root: bool) -> None:
