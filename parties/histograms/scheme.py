@@ -46,7 +46,7 @@ class Growth:
         """Return, for each row, the index of its node in `nodes`, or NOWHERE."""
         place = np.full(len(self.positions), NOWHERE, np.int32)
         place[list(nodes)] = np.arange(len(nodes))
-        return place.take(self.node_of_row)
+        return _looked_up(place, self.node_of_row)
 
     def divide(self, nodes: Sequence[int], left: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Move the rows of each node to two new children. `left` has a flag for every row.
@@ -73,6 +73,15 @@ class Growth:
             if nodes[kept_as[grown]].left:
                 nodes[kept_as[grown]].uses_mirrored = is_mirrored
         return nodes, kept_as.take(self.node_of_row)
+
+
+@kernel
+def _looked_up(table: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """Return `table[indices]`, for which numpy would first copy the indices into 64 bits."""
+    result = np.empty(len(indices), table.dtype)
+    for row in range(len(indices)):
+        result[row] = table[np.uint64(indices[row])]
+    return result
 
 
 @kernel

@@ -258,7 +258,7 @@ def _with_earlier_rounds(
 
 
 def _fit_locally(fitter: Fitter, fit: Fit) -> Fit:
-    for _ in fitter.rounds(fit):
+    for _ in fitter.rounds(fit, with_metrics=False):
         pass
     return fit
 

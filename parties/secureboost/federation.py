@@ -34,7 +34,7 @@ class Federation:
         self._first_bin = np.cumsum([0, *(part.bin_count for part in parts)])
         self._min_rows = np.array([1, *(partner.min_node_rows for partner in partners)])
         # For each node, a flag for each owner: whether the node has enough rows for that owner.
-        self._answers_for = [self._min_rows <= tree.statistics.sampled.sum()]
+        self._answers_for = [self._min_rows <= np.count_nonzero(tree.statistics.sampled)]
         self.split_by: dict[int, str] = {}  # by position, the partner that splits there
 
     def usable(self, node: int) -> np.ndarray:

@@ -86,8 +86,13 @@ class Fitter:
         self._hooks = hooks
         self._is_weighted = weights is not None
         self.positions = positions
-        order = np.arange(len(table)) if positions is None else np.argsort(positions)
-        self._rows = {"train": order[training[order]], "validation": order[~training[order]]}
+        self._rows: dict[str, np.ndarray | slice] = {"train": slice(None)}
+        # Gathering rows in the user's order is slow, and only the user's functions can tell.
+        if not (hooks.plan.objective or hooks.plan.metric):
+            positions = None
+        if positions is not None or not training.all():
+            order = np.arange(len(table)) if positions is None else np.argsort(positions)
+            self._rows = {"train": order[training[order]], "validation": order[~training[order]]}
         metric = hooks.plan.metric or self._method.metric
         self._stopping = EarlyStopping(
             metric,
@@ -108,8 +113,14 @@ class Fitter:
         margins = self._table.with_offsets(margins)
         return Fit(forest, margins.tobytes(), has_callbacks=self._hooks.plan.callbacks)
 
-    def rounds(self, fit: Fit, invite: Invite | None = None) -> Iterator[dict[str, float]]:
-        """Take the fit to its end, and yield each round's metrics."""
+    def rounds(
+        self, fit: Fit, invite: Invite | None = None, with_metrics: bool = True
+    ) -> Iterator[dict[str, float]]:
+        """Take the fit to its end, and yield each round's metrics.
+
+        Without `with_metrics`, they are measured only if they decide when the fit stops.
+        """
+        is_measured = with_metrics or self._stopping.patience or fit.has_callbacks
         parameters = self._parameters
         self._catch_up_callbacks(fit)
         with self._progress.phase("binning"):
@@ -124,7 +135,8 @@ class Fitter:
                 margins[:, tree.outputs] += np.array([node.value for node in tree.nodes])[leaves]
             fit.margins = margins.tobytes()
             with self._progress.phase("metrics"):
-                fit.history.append(self._metrics(margins, [leaves for _, leaves in grown]))
+                all_leaves = [leaves for _, leaves in grown]
+                fit.history.append(self._metrics(margins, all_leaves) if is_measured else {})
             self._decide(fit)
             yield fit.history[-1]
 
@@ -174,7 +186,7 @@ class Fitter:
         # Seeded by the round, so that a resumed or extended run draws what an unbroken one does.
         random = np.random.default_rng([parameters.seed, number])
         sampled = self.training.copy()
-        sampled[sampled] = random.random(sampled.sum()) < parameters.subsample
+        sampled[sampled] = random.random(np.count_nonzero(sampled)) < parameters.subsample
         statistics = Statistics.of(self._statistics(margins), sampled, self._bits)
         rounds_left = parameters.trees - len(fit.history) - 1
         for output in range(method.trees):

@@ -15,6 +15,7 @@ from parties.trees.forest import Feature
 from parties.trees.rules import Rule
 from parties.trees.splits import Columns
 from protocol.compute.compiling import kernel
+from protocol.crypto.bin_sums import add_words
 from protocol.errors import InputError
 
 NOWHERE = -1  # the place of a row that is in none of the nodes at hand
@@ -159,11 +160,13 @@ def _accumulate(
             origins[np.uint64(count)] = places[np.uint64(row)] * bins * slots
             count += places[np.uint64(row)] != NOWHERE
         for column in range(len(codes)):
+            column_codes = codes[column]
             for slot in range(0, slots, 2):
                 start = starts[column] * slots + slot
-                has_second = slot + 1 < slots
                 for i in range(count):
-                    cell = origins[i] + start + codes[column, rows[i]] * slots
-                    totals[np.uint64(cell)] += values[rows[i], np.uint64(slot)]
-                    if has_second:
-                        totals[np.uint64(cell + 1)] += values[rows[i], np.uint64(slot + 1)]
+                    cell = origins[i] + start + column_codes[rows[i]] * slots
+                    value = np.int64(rows[i]) * slots + slot
+                    if slot + 1 < slots:
+                        add_words(totals, (cell,), values, value, 2)
+                    else:
+                        add_words(totals, (cell,), values, value, 1)

@@ -37,7 +37,7 @@ class BinnedRows:
 
 
 @_intrinsic(prefer_literal=True)
-def _add_words(_: Any, sums: Any, cells: Any, words: Any, start: Any, count: Any) -> Any:
+def add_words(_: Any, sums: Any, cells: Any, words: Any, start: Any, count: Any) -> Any:
     """sums[cell : cell + count] += words[start : start + count], for each of a tuple of cells.
 
     `count` is a constant, and the words are loaded once, into vector registers. The compiler does
@@ -87,11 +87,11 @@ def _add_part(
                     c + codes[column + 2, i] * width,
                     d + codes[column + 3, i] * width,
                 )
-                _add_words(sums, cells, words, row * width + offset, count)
+                add_words(sums, cells, words, row * width + offset, count)
         for column in range(in_fours, len(codes)):
             for row in tile:
                 cell = origins[column] + codes[column, np.uint64(row)] * width
-                _add_words(sums, (cell,), words, row * width + offset, count)
+                add_words(sums, (cell,), words, row * width + offset, count)
 
 
 @kernel
