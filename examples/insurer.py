@@ -51,6 +51,13 @@ with vfl.SecureBoost(objective="poisson", **trees) as frequency:
     one_year = new[features].assign(exposure=np.log(average_rate))
     claims_a_year = frequency.predict(active=one_year, passive=partners).prediction
 
+# The same by Poisson regression, whose coefficients say by what factor a column moves the rate.
+# Its exact fit shows the partners more than trees do: across organisations, each sets allow_exact.
+with vfl.HeteroLogistic(objective="poisson", loss="exact", arbiter=False) as glm:
+    glm.fit(active=counts, passive=partners, label="claims", offset="exposure", verbose=False)
+print("the carmaker's coefficients in the frequency GLM")
+print(pd.DataFrame(glm.summary("carmaker").tables["coefficients"]).round(3).to_string(index=False))
+
 # Severity. The carmaker learns which policies are in this job, and so which ones have claimed.
 claimed = past[past.claims > 0]
 costs = claimed[[*features, "claims"]].assign(mean_cost=claimed.cost / claimed.claims)
@@ -61,6 +68,6 @@ with vfl.SecureBoost(objective="gamma", **trees) as severity:
 premium = claims_a_year * cost_a_claim
 priced = new.assign(expected=premium * new.years, quarter=pd.qcut(premium, 4, labels=False) + 1)
 totals = priced.groupby("quarter")[["years", "expected", "cost"]].sum()
-print("cost of a year's cover on new policies, from the cheapest quarter to the dearest")
+print("\ncost of a year's cover on new policies, from the cheapest quarter to the dearest")
 print(totals[["expected", "cost"]].div(totals.years, axis=0).round().to_string())
 print(f"\nactual over expected: {priced.cost.sum() / priced.expected.sum():.2f}")

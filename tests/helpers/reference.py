@@ -10,7 +10,7 @@ import msgspec
 from msgspec import inspect
 
 from vfl.api import aliases, models
-from vfl.config.algorithms import ALGORITHMS, algorithm_names
+from vfl.config.algorithms import ALGORITHMS, XGBOOST_VALUES, algorithm_names
 from vfl.config.fields import fields_of
 
 ROOT = Path(__file__).parents[2]
@@ -77,10 +77,11 @@ def page():
     for heading, rows in sections.items():
         parts.append(_table(heading, ("Parameter", "Values", "Default", "Meaning"), rows))
     spellings = [*aliases.NAMES.items()]
-    for name, values in aliases.VALUES.items():
+    for name, values in XGBOOST_VALUES.items():
         spellings += [(f'{name}="{k}"', f'{name}="{v}"') for k, v in values.items()]
     rows = [(f"`{theirs}`", f"`{ours}`") for theirs, ours in spellings]
-    parts.append(_table("XGBoost's spellings, in Python", ("Alias", "Stands for"), rows))
+    parts.append(_table("XGBoost's spellings", ("Alias", "Stands for"), rows))
+    parts.append("The other names of parameters are for Python alone. The values work anywhere.\n")
     return "\n".join(parts)
 
 

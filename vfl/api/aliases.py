@@ -1,9 +1,10 @@
-"""XGBoost's spellings of parameters and of their values."""
+"""XGBoost's names of parameters, and the values that only Python callers can give."""
 
 from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 from protocol.errors import InputError
+from vfl.config.algorithms import our_spelling
 
 NAMES = {
     "n_estimators": "trees",
@@ -26,27 +27,6 @@ XGBoostObjective = Literal[
     "reg:tweedie",
     "survival:cox",
 ]
-VALUES = {
-    "objective": {
-        "binary:logistic": "binary",
-        "multi:softprob": "multiclass",
-        "multi:softmax": "multiclass",
-        "reg:squarederror": "regression",
-        "reg:pseudohubererror": "pseudo-huber",
-        "count:poisson": "poisson",
-        "reg:gamma": "gamma",
-        "reg:tweedie": "tweedie",
-        "survival:cox": "cox",
-    },
-    # The least error and the greatest accuracy choose the same round.
-    "eval_metric": {
-        "mlogloss": "logloss",
-        "error": "accuracy",
-        "merror": "accuracy",
-        "gamma-deviance": "deviance",
-        "cox-nloglik": "cox_nloglik",
-    },
-}
 MAY_BE_FUNCTIONS = ("objective", "eval_metric")
 _PRIVATE = {"n_jobs": "threads", "nthread": "threads", "monotone_constraints": "monotone"}
 
@@ -75,4 +55,4 @@ def with_our_values(parameters: Mapping[str, Any]) -> dict[str, Any]:
 def _our_value(name: str, value: Any) -> Any:
     if name in MAY_BE_FUNCTIONS and callable(value):
         return "custom"
-    return VALUES.get(name, {}).get(value, value) if isinstance(value, str) else value
+    return our_spelling(name, value)

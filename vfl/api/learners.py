@@ -195,7 +195,7 @@ class _Learner(BaseEstimator):
             )
         stated = self.estimator and with_our_values(self.estimator.get_params())["objective"]
         if stated is None and self.job is not None:
-            stated = read_job_file(self.job).parameters.get("objective")
+            stated = with_our_values(read_job_file(self.job).parameters).get("objective")
         if stated is not None and (stated in ("binary", "multiclass")) != self._classifies:
             raise InputError(f"a {type(self).__name__} cannot have the objective {stated}")
         return stated or default
@@ -208,7 +208,7 @@ class _Learner(BaseEstimator):
         has_tables = self.passive is not None
         if self.if_unmatched == "local" and has_tables and "unmatched" in model.get_params():
             model.set_params(unmatched="local")
-        return model.set_params(objective=objective)
+        return model.set_params(objective=model.objective or objective)  # which may be a function
 
     def _filled(self, scores: np.ndarray) -> np.ndarray:
         """Give rows without a score the prior, or refuse them: scikit-learn needs every row."""

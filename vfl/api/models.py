@@ -8,7 +8,13 @@ from vfl.api.model import Model
 
 
 class SecureBoost(Model, algorithm="secureboost"):
-    """Gradient-boosted trees over parties' columns, or over clients' rows."""
+    """Gradient-boosted trees over parties' columns, or over clients' rows.
+
+    Over columns, `objective` may be a function of `(y_true, margins)` that returns gradients and
+    hessians, and the model then predicts margins. `eval_metric` may be a function of
+    `(y_true, predictions)` that returns a cost; scikit-learn's `..._score` functions, and names
+    that start with `auc`, are maximised. With weights, both must take `sample_weight`.
+    """
 
 
 class Cart(Model, algorithm="cart"):

@@ -8,7 +8,7 @@ from msgspec import inspect as types
 
 from parties.trees.parameters import TreeParameters
 from vfl.api import aliases
-from vfl.config.algorithms import ALGORITHMS
+from vfl.config.algorithms import ALGORITHMS, XGBOOST_VALUES
 from vfl.config.fields import fields_of
 
 _SCALARS = {
@@ -54,8 +54,8 @@ def _annotation_of(name: str, kind: types.Type) -> str:
         return "Objective | XGBoostObjective | None"
     if name == "model":  # a torch module or a HorizontalModel
         return annotation.replace("| None", "| object | None")
-    if name in aliases.VALUES:
-        spellings = ", ".join(map(repr, aliases.VALUES[name]))
+    if name in XGBOOST_VALUES:
+        spellings = ", ".join(map(repr, XGBOOST_VALUES[name]))
         return annotation.replace("]", f", {spellings}]")
     return annotation
 

@@ -22,6 +22,27 @@ ALGORITHMS: list[Algorithm[Any]] = [
     horizontal.HORIZONTAL_SECUREBOOST,
     horizontal.HORIZONTAL_CART,
 ]
+XGBOOST_VALUES = {
+    "objective": {
+        "binary:logistic": "binary",
+        "multi:softprob": "multiclass",
+        "multi:softmax": "multiclass",
+        "reg:squarederror": "regression",
+        "reg:pseudohubererror": "pseudo-huber",
+        "count:poisson": "poisson",
+        "reg:gamma": "gamma",
+        "reg:tweedie": "tweedie",
+        "survival:cox": "cox",
+    },
+    # The least error and the greatest accuracy choose the same round.
+    "eval_metric": {
+        "mlogloss": "logloss",
+        "error": "accuracy",
+        "merror": "accuracy",
+        "gamma-deviance": "deviance",
+        "cox-nloglik": "cox_nloglik",
+    },
+}
 
 
 def algorithm_names() -> list[str]:
@@ -42,6 +63,7 @@ def find_algorithm(name: str, horizontal: bool) -> Algorithm[Any]:
 
 def parameters_for(algorithm: Algorithm[P], values: Mapping[str, Any]) -> P:
     """Build an algorithm's parameters from values that a user typed or any release stored."""
+    values = {name: our_spelling(name, value) for name, value in values.items()}
     values = {**algorithm.implied(values), **algorithm.upgrade(values)}
     fields = fields_of(algorithm.parameters)
     for name in values:
@@ -58,6 +80,11 @@ def parameters_for(algorithm: Algorithm[P], values: Mapping[str, Any]) -> P:
             )
     refuse_unknown(values, fields, f"a parameter of {algorithm.name}")
     return build(algorithm.parameters, values)
+
+
+def our_spelling(name: str, value: Any) -> Any:
+    """Translate a parameter's value if it is one of XGBoost's, such as "reg:gamma"."""
+    return XGBOOST_VALUES.get(name, {}).get(value, value) if isinstance(value, str) else value
 
 
 def users_of(parameter: str) -> list[str]:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import xgboost
+from sklearn.metrics import roc_auc_score
 
 import vfl
 from tests.helpers.trees import SMALL_KEY, boost, fit_xgboost, matrix, sample
@@ -83,6 +84,17 @@ def test_scores_explanations_and_the_export_have_the_offset_of_the_new_rows(tmp_
     model.export(tmp_path / "model.json")
     exported = xgboost.Booster(model_file=tmp_path / "model.json")
     np.testing.assert_allclose(exported.predict(rows), predictions, rtol=1e-4)
+
+
+def test_a_search_ranks_by_the_function_and_its_winner_keeps_it(tmp_path):
+    frame, y = sample(rows=80, missing=0)
+    model = vfl.SecureBoost(eval_metric=roc_auc_score, **SMALL | {"trees": 1})
+    grid = {"gamma": [1e9, 0]}  # the first grows no split
+    with vfl.tune(model, grid=grid, **dealt(frame, y=y), label="y", verbose=False) as best:
+        leaderboard = best.leaderboard()
+    assert (best.gamma, best.eval_metric) == (0, roc_auc_score)
+    assert [*leaderboard.validation_roc_auc_score] == pytest.approx([*leaderboard.validation_auc])
+    assert "ranked by roc_auc_score" in best.report(tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize("kind", [vfl.Cart, vfl.HeteroLogistic])

@@ -11,7 +11,7 @@ from parties.core.parameters import Parameters
 from protocol.messages.linear import PartialScores
 from tests.helpers.processes import bank_and_telco, succeeded, together, write_job
 from tests.vfl.tasks.test_check import check
-from vfl.config.algorithms import ALGORITHMS
+from vfl.config.algorithms import ALGORITHMS, find_algorithm, parameters_for
 from vfl.reports.report import write_report
 
 
@@ -67,3 +67,9 @@ def test_a_listed_algorithm_is_checked_trained_scored_and_reported(tmp_path, lis
     scores = succeeded(together(job, parties, task="predict"))["bank"]
     np.testing.assert_allclose(scores.prediction, 3 * (bank.a + bank.b + telco.c + telco.d))
     assert "Grand total report for bank" in write_report(tmp_path / "run").read_text()
+
+
+def test_flags_and_job_files_take_xgboosts_values():
+    typed = {"objective": "survival:cox", "eval_metric": "cox-nloglik"}
+    parameters = parameters_for(find_algorithm("secureboost", horizontal=False), typed)
+    assert (parameters.objective, parameters.eval_metric) == ("cox", "cox_nloglik")

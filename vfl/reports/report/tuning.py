@@ -37,11 +37,11 @@ def trials(summary: RunSummary, manifest: Manifest) -> Trials | None:
     varied = [*search["grid"], *search["ranges"]]
     score = f"validation_{metric}"
     scored = [row for row in rows if row[score] is not None]
-    direction = "Higher" if metric in HIGHER_IS_BETTER else "Lower"
-    caption = f"{direction} is better. The winner's score is optimistic."
-    plots = [
-        plot(f"{METRICS[metric]} of each trial", caption, partial(_plot_by_trial, scored, score))
-    ]
+    caption = "The winner's score is optimistic."
+    if metric in METRICS:  # the direction of a user's function is not stored
+        caption = f"{'Higher' if metric in HIGHER_IS_BETTER else 'Lower'} is better. {caption}"
+    title = f"{METRICS.get(metric, metric)} of each trial"
+    plots = [plot(title, caption, partial(_plot_by_trial, scored, score))]
     for name in varied[:_MAX_PARAMETERS]:
         draw = partial(_plot_by_parameter, scored, score, name, search["ranges"].get(name))
         plots.append(plot(f"By {name}", "Each dot is a trial. Orange marks the winner.", draw))

@@ -41,7 +41,7 @@ def score(value: float, metric: str, sign: str = "") -> str:
 
 def in_sentence(metric: str) -> str:
     """Return a metric's name for the middle of a sentence, where only some keep their capital."""
-    name = METRICS[metric]
+    name = METRICS.get(metric, metric)  # or else a function's name
     return name if name.isupper() or name.startswith("Gini") else name.lower()
 
 
