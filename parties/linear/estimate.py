@@ -45,12 +45,12 @@ def estimate(parameters: LinearParameters, workload: Workload) -> Estimate:
     rows = workload.rows
     features = [sum(widths) for widths in workload.widths]
     widths = [features[0] + 1, *features[1:]]
-    plan = Plan(rows, {str(party): width for party, width in enumerate(widths)}, weighted=False)
+    passes = _reweighted_passes(parameters, workload.target)
+    plan = Plan(rows, {str(party): width for party, width in enumerate(widths)}, passes > 0)
     slots = wide_capacity(parameters.key_bits, plan.slot_bits)
     sizes = [math.ceil(width / slots) for width in widths]
     partners = len(widths) - 1
     steps = 1 + plan.likely_steps(min(parameters.max_iter, _USUAL_STEPS))
-    passes = _reweighted_passes(parameters, workload.target)
     if parameters.exact:  # the solver runs again in each pass, and half as long for each error
         steps += steps * passes + steps * sum(widths) // 2
     multiplying = (parameters.key_bits / 2048) ** 2

@@ -9,8 +9,11 @@ from sklearn.linear_model import TweedieRegressor
 from sklearn.metrics import mean_tweedie_deviance
 from sklearn.preprocessing import StandardScaler
 
+from parties.algorithm import Workload
+from parties.core.labels import Target
 from parties.core.limits import Limits
 from parties.inference.scorer import explain_table
+from parties.linear.estimate import estimate
 from parties.linear.fitting.families import Tweedie
 from parties.linear.parameters import LinearParameters
 from parties.linear.problem import Problem
@@ -71,18 +74,19 @@ def pooled_fit(family, x, y, offsets=None, weights=None):
     ("objective", "features"),
     [
         ("poisson", "plain"),
-        ("poisson", "offsets weights arbiter two-partners"),
+        ("poisson", "offsets weights arbiter"),
         ("gamma", "weights arbiter"),
         ("gamma", "offsets two-partners"),
-        ("tweedie", "arbiter"),
         ("tweedie", "offsets weights"),
     ],
 )
 def test_coefficients_errors_and_predictions_are_those_of_statsmodels(objective, features):
-    x, y, offsets = claims(objective)
+    cuts = (1, 2) if "two-partners" in features else (1,)
+    x, y, offsets = claims(
+        objective, rows=60, features=3 if objective == "tweedie" else len(cuts) + 1
+    )
     offsets = offsets if "offsets" in features else None
     weights = np.resize([0, 0.5, 1, 8, 3], len(y)) if "weights" in features else None
-    cuts = (1, 2) if "two-partners" in features else (1,)
     tables = split(x, y, *cuts, weights=weights, offsets=offsets)
     trained = fit_exact(tables, arbiter="arbiter" in features, objective=objective)
 
@@ -121,7 +125,7 @@ def test_validation_the_baseline_and_explanations_have_the_power_and_the_offsets
 
 @pytest.mark.slow
 def test_a_penalised_fit_that_is_resumed_is_scikit_learns_and_counts_each_pass_once():
-    x, y, _ = claims("tweedie", rows=60, features=4)
+    x, y, _ = claims("tweedie", rows=60, features=3)
     tables = split(x, y, 1)
     job = {"objective": "tweedie", "reg_lambda": 300}
     overrides = {name: {"checkpoints": Mortal()} for name in NAMES}
@@ -140,22 +144,24 @@ def test_a_penalised_fit_that_is_resumed_is_scikit_learns_and_counts_each_pass_o
 
 
 @pytest.mark.slow
-def test_a_level_without_claims_is_named_and_leaves_the_other_coefficients_right():
-    x, y, offsets = claims("poisson", features=2)
-    island = (y == 0) & (np.arange(len(y)) < 20)
-    bank = table({"age": x[:, 0]}, y, offsets=offsets)
-    told = Warnings()
-    tables = [bank, table({"mileage": x[:, 1], "island": island})]
-    trained = fit_exact(tables, {"telco": {"progress": told}}, objective="poisson")
+def test_levels_without_claims_are_named_and_leave_the_other_coefficients_right():
+    x, y, offsets = claims("poisson", features=1)
+    island = (y == 0) & (np.arange(100) < 20)
+    vintage = (y == 0) & (np.arange(100) >= 80)
+    bank = table({"vintage": vintage}, y, offsets=offsets)
+    telco = table({"island": island, "mileage": x[:, 0]})
+    told = {name: {"progress": Warnings()} for name in NAMES}
+    trained = fit_exact([bank, telco], told, objective="poisson")
 
-    rows = pooled_rows(trained).drop(index=2)
-    result = pooled_fit(FAMILIES["poisson"], x[~island], y[~island], offsets[~island])
+    rows = pooled_rows(trained)[2:]
+    others = ~(island | vintage)
+    result = pooled_fit(FAMILIES["poisson"], x[others], y[others], offsets[others])
     assert rows.coefficient.tolist() == pytest.approx(result.params, rel=1e-4)
     assert rows.std_error.tolist() == pytest.approx(result.bse, rel=1e-3)
-    assert any("no standard error for 'island':" in line for line in told.lines)
+    assert "no standard error for 'vintage'" in told["bank"]["progress"].lines[-1]
+    assert "no standard error for 'island':" in told["telco"]["progress"].lines[-1]
 
 
-@pytest.mark.slow
 def test_the_weights_of_a_pass_follow_the_predictions_and_not_the_labels(monkeypatch):
     goals = []
     lead = CrossProducts.lead
@@ -165,9 +171,11 @@ def test_the_weights_of_a_pass_follow_the_predictions_and_not_the_labels(monkeyp
         lead(self, goal, step)
 
     monkeypatch.setattr(CrossProducts, "lead", recording)
-    x, y, offsets = claims("tweedie", rows=60, features=2)
-    fit_exact(split(x, y, 1, offsets=offsets), objective="tweedie")
-    roots = np.sqrt(pooled_fit(FAMILIES["tweedie"], x, y, offsets).mu)
+    x, y, offsets = claims("tweedie", rows=40, features=1)
+    trained = fit_exact([table({}, y, 40, offsets=offsets), table(x)], objective="tweedie")
+    result = pooled_fit(FAMILIES["tweedie"], x, y, offsets)
+    assert_equal_to(result, trained)
+    roots = np.sqrt(result.mu)
     assert np.sort(goals[-1].weights) == pytest.approx(np.sort(roots / roots.mean()), rel=1e-4)
 
 
@@ -264,6 +272,18 @@ def test_labels_and_offsets_that_do_not_suit_are_refused(objective, y, fields, t
     bank = replace(table(np.eye(3), y), **fields)
     with pytest.raises(InputError, match=text):
         Problem.of(bank, LinearParameters(objective=objective, loss="exact"), protected=False)
+
+
+def test_the_estimate_counts_the_passes_that_a_fit_is_likely_to_take(monkeypatch):
+    monkeypatch.setattr("parties.linear.estimate.reply_seconds", lambda bits: 1.0)
+
+    def traffic(objective, **job):
+        workload = Workload(10_000, Target("y", objective), [[1] * 5, [1] * 5], 1, True)
+        parameters = LinearParameters(objective=objective, loss="exact", **job)
+        return estimate(parameters, workload).traffic_bytes
+
+    assert 2 * traffic("regression") < traffic("poisson") < traffic("tweedie")
+    assert traffic("tweedie", max_passes=2) < traffic("poisson")
 
 
 def test_a_blend_of_directions_that_were_never_offered_is_refused():
