@@ -111,7 +111,7 @@ class Estimator:
         return [definition for definition in ALGORITHMS if definition.name == cls.algorithm]
 
     def _defaults_with(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        return self._defaults | self._definitions()[0].implied(parameters)
+        return self._defaults | self._definitions()[0].implied(aliases.with_our_values(parameters))
 
     def _stated(self, parameters: dict[str, Any]) -> dict[str, Any]:
         """Return the parameters that differ from the defaults, but never a model object."""

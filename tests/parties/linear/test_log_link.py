@@ -125,7 +125,7 @@ def test_validation_the_baseline_and_explanations_have_the_power_and_the_offsets
 
 @pytest.mark.slow
 def test_a_penalised_fit_that_is_resumed_is_scikit_learns_and_counts_each_pass_once():
-    x, y, _ = claims("tweedie", rows=60, features=3)
+    x, y, _ = claims("tweedie", rows=60, features=4)
     tables = split(x, y, 1)
     job = {"objective": "tweedie", "reg_lambda": 300}
     overrides = {name: {"checkpoints": Mortal()} for name in NAMES}
