@@ -54,6 +54,19 @@ class Manifest(msgspec.Struct, kw_only=True):
         return self.role in ("server", "client")
 
     @property
+    def private_settings(self) -> dict[str, Any]:
+        """The stored settings, with those about ids, which the schema keeps instead."""
+        schema = self.schema or Schema()
+        forms = schema.id_forms
+        of_ids = {
+            "id": list(schema.id),
+            "join_on": list(schema.join_on),
+            "id_format": {column: form.format for column, form in forms.items()},
+            "id_lag": {column: form.lag for column, form in forms.items() if form.lag},
+        }
+        return self.settings | {name: value for name, value in of_ids.items() if value}
+
+    @property
     def began_under_former_paillier(self) -> bool:
         """Whether the run began when `paillier` named the protocol that is now `paillier-open`."""
         return self.first_format < 3 and self.parameters.get("scheme") == "paillier-open"

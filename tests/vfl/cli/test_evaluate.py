@@ -122,6 +122,8 @@ def test_each_organisation_runs_its_own_side(folder):
 
     printed = both(["calibrate", "--target-rate", "0.1", "--out", "run2"], ["predict"])
     assert "mean score after calibration: 0.1\n" in printed
+    sources = RunFolder(folder / "run2/bank").manifest().sources
+    assert [(table.use, table.name) for table in sources[1:]] == [("calibration", "bank.csv")]
     both(["explain", "--run", "run2", "--top", "2"], ["explain", "--allow-explain"])
     ranked = pd.read_csv(folder / "reasons.top.csv")
     assert ranked.id.tolist() == NEW.id.tolist() and "telco" in set(ranked.reason_1)

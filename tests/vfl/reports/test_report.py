@@ -249,7 +249,6 @@ def test_the_confusion_matrix_equals_scikit_learn_and_pools_rare_classes():
     ("run", "party", "phrases"),
     [
         ("trees", "", ["bank alone", "ROC curve", "KS", "Calibration", "Learning", "Tree 1 of 3"]),
-        ("trees", "", ["AUC-PR", "Gini", "Precision and recall", "Gains", "Lift"]),
         ("trees", "telco", [SECRET_COLUMN, "only its report shows"]),
         ("unvalidated", "", ["No rows were held out", "--validation-fraction", "Not measured"]),
         (
@@ -319,6 +318,15 @@ def test_the_headline_is_the_auc_of_the_validation_rows(bank):
     alone, joint = (metrics.roc_auc_score(rows.labels, o) for o in (rows.alone, rows.outputs))
     expected = f"AUC goes from {alone:.3f} to {joint:.3f} on {len(rows.labels)} rows"
     assert expected in Page(write_report(bank.path)).text
+
+
+def test_the_page_states_the_table_the_settings_and_the_ranking(trained):
+    text = Page(write_report(trained("trees"))).text
+    digest = RunFolder(trained("trees") / "bank").manifest().fingerprint
+    assert f"training DataFrame 300 {digest} rows" in text
+    assert RunFolder(trained("trees") / "telco").manifest().fingerprint not in text
+    assert all(setting in text for setting in ("depth 3", f"positive_label {YES}", "id id"))
+    assert all(name in text for name in ("AUC-PR", "Gini", "Precision and recall", "Gains", "Lift"))
 
 
 def test_a_partner_can_look_up_its_pseudonyms(trained):

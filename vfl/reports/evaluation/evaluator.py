@@ -59,7 +59,7 @@ class Evaluator:
             evaluated=now(),
             max_drift=max_drift,
             parameters=manifest.parameters,
-            settings=manifest.settings,
+            settings=manifest.private_settings,
         )
         self._backtest: quality.Backtest | None = None
         self._groups: Segments = {}

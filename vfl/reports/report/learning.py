@@ -15,6 +15,7 @@ _MAX_PLOTS = 3
 _MAX_POINTS = 500
 _CURVE_STYLES = {"train_": ("training", GREY), "validation_": ("validation", BLUE), "": ("", BLUE)}
 _METRICS_BY_PRIORITY = (
+    "custom",
     "auc",
     "concordance",
     "cox_nloglik",

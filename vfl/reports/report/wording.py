@@ -19,6 +19,7 @@ METRICS = {
     "f1": "F1",
     "rmse": "RMSE",
     "mae": "MAE",
+    "custom": "Custom metric",
     "gradient": "Size of the gradient",
 }
 
