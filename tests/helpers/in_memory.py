@@ -36,6 +36,8 @@ class _ThreadRunner(local.LocalRunner):
         settings = Settings(stated | {"out": str(self.plan.run)})
         host = Host()
         host.identity = _identity(party.name)
+        if party.role == "active":
+            host.hooks = self._hooks
         try:
             return PartyRunner(job, party.name, settings, Progress(), host=host).run(request)
         finally:

@@ -17,12 +17,14 @@ from protocol.errors import InputError
 from vfl.api.aliases import with_our_values
 from vfl.api.arguments import PartySettings, PathLike, settings_by_party
 from vfl.api.class_names import class_names, with_class_names
+from vfl.api.display import summary_html
 from vfl.api.model import Model
 from vfl.api.models import SecureBoost
 from vfl.api.pickling import guard_tables, require_tables, unguard_tables
 from vfl.api.samples import ROW_NUMBER, ColumnChoice, checked_weights, distinct_rows, split_pooled
 from vfl.config.file import read_job_file
 from vfl.runtime.pools import PoolHandle
+from vfl.tables.foreign import as_pandas
 
 _LABEL = "(label)"
 _WEIGHT = "(weight)"
@@ -36,6 +38,7 @@ class _Learner(BaseEstimator):
     _classifies: ClassVar[bool]
     model_: Model
     prior_: Any
+    n_features_in_: int
     partner_columns: ColumnChoice | None = None  # which a pickle of release 0.2 lacks
 
     def __init__(
@@ -114,8 +117,9 @@ class _Learner(BaseEstimator):
         return f"{type(self).__name__}({', '.join(keywords)})"
 
     def _repr_html_(self) -> str:
-        model = self.model_ if self.__sklearn_is_fitted__() else SecureBoost()
-        return model._summary_html(repr(self))
+        if not self.__sklearn_is_fitted__():
+            return summary_html(repr(self), "not fitted")
+        return self.model_._summary_html(repr(self))
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         """Replace scikit-learn's diagram, which would print every argument."""
@@ -127,6 +131,7 @@ class _Learner(BaseEstimator):
             raise InputError(
                 "give either partners' tables as `passive`, or a `job`, or `partner_columns`"
             )
+        X = as_pandas(X)
         is_frame = isinstance(X, pd.DataFrame)
         if self.partner_columns is not None:
             X = validate_data(
@@ -187,7 +192,7 @@ class _Learner(BaseEstimator):
             settings["weight"] = _WEIGHT
         self.model_ = model.fit(**settings | self._parties(active, partners), verbose=False)
 
-    def _objective(self, default: str) -> Any:
+    def _objective(self, default: str) -> str:
         """Return the objective to fit. One is always stated: amounts from 1 to 5 are no classes."""
         if not isinstance(self.estimator, Model | None):
             raise InputError(

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import vfl
@@ -57,6 +58,17 @@ def test_a_pooled_array_gives_the_model_of_two_tables():
     array = POOLED.drop(columns="id").to_numpy()
     classifier = vfl.Classifier(trees(), partner_columns=slice(2, None)).fit(array, BANK.y)
     assert np.array_equal(classifier.predict_proba(array), expected)
+
+
+@pytest.mark.slow
+def test_a_regressor_keeps_a_function_as_its_objective_and_takes_a_polars_table():
+    def squared_error(labels, margins):
+        return margins - labels, np.ones(len(labels))
+
+    expected = vfl.Regressor(trees(base_score=0), passive=TELCO).fit(X, X.a + X.b).predict(X)
+    table = pl.from_pandas(X)
+    regressor = vfl.Regressor(trees(base_score=0, objective=squared_error), passive=TELCO)
+    assert np.allclose(regressor.fit(table, X.a + X.b).predict(table), expected)
 
 
 def test_only_rows_with_the_same_id_and_values_are_repeats():
