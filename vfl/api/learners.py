@@ -147,7 +147,7 @@ class _Learner(BaseEstimator):
             return pd.DataFrame(X).set_axis(names, axis="columns")
         if not is_frame:
             raise InputError(
-                f"X is a pandas DataFrame with the id, not a {type(X).__name__}; "
+                f"X is a DataFrame with the id, not a {type(X).__name__}; "
                 "in a pipeline, use set_output(transform='pandas')"
             )
         if reset:  # later tables are read by name, so their order and further columns are free

@@ -35,6 +35,9 @@ def as_pandas(source: Any) -> Any:
             if getattr(field.type, "extension_name", None) == "arrow.uuid":
                 texts = [value and str(value) for value in table[position].to_pylist()]
                 table = table.set_column(position, field.name, pa.array(texts, pa.string()))
+            elif pa.types.is_dictionary(field.type):  # older pyarrow refuses Polars' unsigned codes
+                signed = table[position].cast(pa.dictionary(pa.int32(), field.type.value_type))
+                table = table.set_column(position, field.name, signed)
         return table.to_pandas(types_mapper=exact_type)
     except MemoryError:
         raise

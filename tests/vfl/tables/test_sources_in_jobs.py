@@ -118,6 +118,15 @@ def test_clients_read_any_source_and_a_model_scores_any(tmp_path):
     assert simulation.predict(url, query="SELECT * FROM first").probability.tolist() == scores
 
 
+def test_an_estimator_takes_polars_and_a_query(tmp_path):
+    url = sqlite_url(tmp_path / "telco.db", telco=TELCO)
+    features = BANK.drop(columns="y")
+    options = {"query": "SELECT * FROM telco"}
+    with vfl.Classifier(vfl.SecureBoost(**TREES), passive=url, options=options) as estimator:
+        estimator.fit(pl.DataFrame(features), pl.Series(BANK.y))
+        assert estimator.score(pa.table(features), BANK.y) > 0.75
+
+
 def test_an_estimator_pickles_neither_a_password_nor_a_table():
     url = "postgresql://ann:hunter2@db/telco"
     passive = {"telco": url, "shop": pl.DataFrame({"x": ["hunter2"]}), "mall": "s3://mall/a.csv"}
