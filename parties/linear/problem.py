@@ -8,9 +8,9 @@ import numpy as np
 from parties.core.calibration import platt
 from parties.core.labels import Target, row_weights
 from parties.core.table import Table
+from parties.linear.families import family_of
 from parties.linear.features import mean_and_spread, root_mean_square
-from parties.linear.fitting.families import family_of
-from parties.linear.fitting.likelihood import Likelihood
+from parties.linear.likelihood import Likelihood
 from parties.linear.parameters import EXACT_DISCLOSES, LinearParameters
 from protocol.errors import InputError
 from protocol.messages.linear import MAX_PENALTY

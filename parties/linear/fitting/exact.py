@@ -27,11 +27,11 @@ import scipy
 
 from parties.linear.features import root_mean_square
 from parties.linear.fitting.fit import Errors, Fit, Solution
-from parties.linear.fitting.likelihood import Likelihood
 from parties.linear.fitting.outliers import TypicalSizes
 from parties.linear.fitting.signs import drop_reversed
 from parties.linear.fitting.steps import System
 from parties.linear.fitting.uncertainty import follow_errors, lead_errors
+from parties.linear.likelihood import Likelihood
 from parties.linear.problem import Problem
 from parties.linear.products import checkpoint
 from parties.linear.products.cross import Goal

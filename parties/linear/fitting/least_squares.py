@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from parties.linear.collinearity import pseudo_inverse
 from parties.linear.fitting.fit import Fit, Solution
 from parties.linear.fitting.outliers import TypicalSizes
 from parties.linear.fitting.signs import drop_reversed
-from parties.linear.fitting.solver import pseudo_inverse
 from parties.linear.fitting.steps import Convergence, System
 from parties.linear.fitting.uncertainty import follow_errors, lead_errors
 from parties.linear.parameters import DEFAULT_MAX_ITER

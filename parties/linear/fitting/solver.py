@@ -10,11 +10,8 @@ with two parties and no weights, at most one more than twice the smaller number 
 
 import numpy as np
 
+from parties.linear.collinearity import pseudo_inverse
 from parties.linear.products.plan import DIRECTION_BITS, DIRECTION_RANGE_BITS
-
-# A smaller eigenvalue is rounding: the features are collinear that way. Fixed point leaves about
-# 1e-19 a row there. A column with far outliers can have a true one that is not much larger.
-_NEGLIGIBLE = 3e-12
 
 
 class Descent:
@@ -61,12 +58,3 @@ class Descent:
     def advance(self, length: float) -> None:
         self.coefficients += length * self.direction
         self._negative_gradient -= length * self._hessian_product
-
-
-def pseudo_inverse(matrix: np.ndarray) -> np.ndarray:
-    """Return the pseudo-inverse, so that collinear features share a coefficient unpenalised."""
-    scale = 1 / np.sqrt(np.maximum(matrix.diagonal(), _NEGLIGIBLE))
-    values, vectors = np.linalg.eigh(matrix * scale * scale[:, None])
-    kept = values > _NEGLIGIBLE
-    vectors = vectors[:, kept] * scale[:, None]
-    return vectors / values[kept] @ vectors.T

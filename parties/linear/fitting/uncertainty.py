@@ -11,10 +11,10 @@ import math
 
 import numpy as np
 
+from parties.linear.collinearity import pseudo_inverse
 from parties.linear.features import Row
 from parties.linear.fitting.fit import Errors, Fit
 from parties.linear.fitting.outliers import TypicalSizes
-from parties.linear.fitting.solver import pseudo_inverse
 from parties.linear.fitting.steps import System
 from protocol.messages.linear import ErrorScale
 from protocol.text import Option, Text

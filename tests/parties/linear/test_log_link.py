@@ -14,7 +14,7 @@ from parties.core.labels import Target
 from parties.core.limits import Limits
 from parties.inference.scorer import explain_table
 from parties.linear.estimate import estimate
-from parties.linear.fitting.families import Tweedie
+from parties.linear.families import Tweedie
 from parties.linear.parameters import LinearParameters
 from parties.linear.problem import Problem
 from parties.linear.products.cross import CrossProducts

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from parties.linear.fitting.families import Derivatives, Family
-from parties.linear.fitting.solver import pseudo_inverse
+from parties.linear.collinearity import pseudo_inverse
+from parties.linear.families import Derivatives, Family
 
 _MAX_STEPS = 100
 _MAX_HALVINGS = 50
