@@ -12,7 +12,7 @@ import pandas as pd
 import vfl
 
 
-def policies(rows=3000):
+def policies(rows=1600):
     random = np.random.default_rng(0)
     insurer = pd.DataFrame(
         {
@@ -37,11 +37,11 @@ def policies(rows=3000):
 
 
 insurer, carmaker = policies()
-past = insurer[:2000]
-new = insurer[2000:]
+past = insurer[:800]
+new = insurer[800:]
 features = ["id", "driver_age", "car_value"]
 partners = {"carmaker": carmaker}
-trees = {"trees": 8, "depth": 2, "learning_rate": 0.5, "min_child_weight": 10, "scheme": "lattice"}
+trees = {"trees": 5, "depth": 2, "learning_rate": 0.5, "min_child_weight": 10, "scheme": "lattice"}
 
 # Frequency. As in XGBoost, an offset replaces the intercept, so it includes the average rate.
 average_rate = past.claims.sum() / past.years.sum()

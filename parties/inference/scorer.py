@@ -18,6 +18,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from parties.algorithm import Algorithm, Explanation
@@ -246,6 +247,10 @@ def score_table(
     """Score one table, warn of drift from the `profile`, and return the columns of scores.csv."""
     observed = observe_table(algorithm, share, table, context)
     if profile is not None:
+        if table.offsets is not None and len(np.unique(table.offsets)) == 1:
+            # One offset for all rows asks for rates, such as a year's claims. Training's scores
+            # had each row's own offset, so they say nothing about those.
+            profile = msgspec.structs.replace(profile, scores=[])
         outputs = share.target.outputs(observed.margins)
         for warning in profile.warnings(outputs, observed.answers, observed.matched):
             context.progress.warn(warning)
