@@ -12,7 +12,7 @@ import pandas as pd
 import vfl
 
 
-def policies(rows=1600):
+def policies(rows=3000):
     random = np.random.default_rng(0)
     insurer = pd.DataFrame(
         {
@@ -37,8 +37,8 @@ def policies(rows=1600):
 
 
 insurer, carmaker = policies()
-past = insurer[:800]
-new = insurer[800:]
+past = insurer[:1500]
+new = insurer[1500:]
 features = ["id", "driver_age", "car_value"]
 partners = {"carmaker": carmaker}
 trees = {"trees": 5, "depth": 2, "learning_rate": 0.5, "min_child_weight": 10, "scheme": "lattice"}

@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from parties.inference.scorer import Scores
 from protocol.errors import InputError
+from vfl.serving.records import Record, RecordReader
 from vfl.tables.options import FileOptions, TableOptions
 from vfl.tables.reader import read_scoring_table, read_training_table
 from vfl.tables.records import table_from_records
@@ -52,3 +54,15 @@ def test_new_rows_need_the_column():
 def test_a_horizontal_client_has_no_offset():
     with pytest.raises(InputError, match="not for horizontal jobs"):
         read(id_required=False)
+
+
+def test_a_service_takes_each_offset_from_the_record_or_else_from_its_table():
+    schema = read().schema
+    own_rows = read_scoring_table(ROWS, FileOptions(), schema, party="bank").table
+    records = [Record(3), Record(7, {"x": 1, "term": 4}), Record(8, {"x": 1, "term": None})]
+
+    def score(table):
+        return Scores({"prediction": table.offsets}, np.ones(len(table), bool))
+
+    first, second, third = RecordReader(own_rows, schema).results(records, score)
+    assert (first["prediction"], second["prediction"], third["status"]) == (0.25, 4, "invalid")
