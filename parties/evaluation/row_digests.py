@@ -57,7 +57,11 @@ class RowDigests(msgspec.Struct, frozen=True):
         wanted = digests(table, self.columns, self.with_ids)
         if not len(known):
             return np.zeros(len(table), bool)
-        return known.take(np.searchsorted(known, wanted), mode="clip") == wanted
+        order = wanted.argsort()  # searches in rising order stay in the cache
+        wanted = wanted.take(order)
+        found = np.empty(len(table), bool)
+        found[order] = known.take(np.searchsorted(known, wanted), mode="clip") == wanted
+        return found
 
 
 def distinct(digests: np.ndarray) -> np.ndarray:

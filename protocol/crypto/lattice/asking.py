@@ -44,9 +44,10 @@ class Question:
         self._spectra = ring.spectrum(self._secrets)
         self._used = False
         self.key = make_pads(self._spectra, public.key_block)[0].swapaxes(0, 1)
-        self._unstarted = deque(ring.pieces(public.rows, vectors))
+        pieces = ring.pieces(public.rows, vectors)
+        self._unstarted = deque(enumerate(pieces))
         self._started: deque[tuple[slice, Future[np.ndarray]]] = deque()
-        polynomials_a_piece = vectors * -(-self._unstarted[0].stop // N)
+        polynomials_a_piece = vectors * -(-pieces[0].stop // N)
         for _ in range(max(_POLYNOMIALS_AHEAD // polynomials_a_piece, 2 * workers.count)):
             self._start_pads()
 
@@ -74,11 +75,17 @@ class Question:
             yield kernels.add_values(self._workers.result(pads), values[rows], places[rows])
 
     def _start_pads(self) -> None:
-        """Have the workers make the pads of one more piece, if any is left."""
+        """Have the workers make the pads of one more piece, if any is left.
+
+        The machines take the pieces in turn. Left to itself, a cluster would send every call to
+        the few machines that happen to have the spectra.
+        """
         if self._unstarted:
-            rows = self._unstarted.popleft()
+            number, rows = self._unstarted.popleft()
             blocks = self._public.blocks[rows.start // N : -(-rows.stop // N)]
-            self._started.append((rows, self._workers.submit(make_pads, self._spectra, *blocks)))
+            machine = number % self._workers.machines
+            pads = self._workers.submit_to(machine, make_pads, self._spectra, *blocks)
+            self._started.append((rows, pads))
 
 
 def make_pads(secrets: np.ndarray, *blocks: np.ndarray) -> np.ndarray:
