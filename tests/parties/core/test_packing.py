@@ -68,3 +68,10 @@ def test_compact_ids_keep_their_text_and_the_fingerprint():
     table = Table(np.array(ids, object), ())
     assert table.with_compact_ids().ids.tolist() == ids
     assert fingerprint(table.with_compact_ids()) == fingerprint(table)
+
+
+def test_distinct_values_of_some_rows_are_counted_without_the_missing_ones():
+    packed = Packed.of(np.array([0.29, np.nan, -1.5, 0.29, 7.0, np.nan]))
+    some = Packed(packed.stored, packed.scale, np.array([4, 3, 1, 0, 0, 5, 2])).take(slice(1, None))
+    values, counts = some.distinct()
+    assert (values.tolist(), counts.tolist()) == ([-1.5, 0.29], [1, 3])

@@ -281,3 +281,21 @@ def test_a_product_that_floats_cannot_round_stops_the_run(monkeypatch):
     monkeypatch.setattr(ring, "ternary", lambda *shape: np.full(shape, 1 / 3))
     with pytest.raises(ArithmeticError, match="from an integer"):
         Question(PublicPolynomials(SEED, 1, WORKERS), 1, 1, WORKERS)
+
+
+def test_every_machine_makes_its_share_of_the_pads():
+    used = []
+
+    class FourMachines(Workers):
+        machines = 4
+
+        def submit_to(self, machine, function, *arguments):
+            used.append(machine)
+            return self.submit(function, *arguments)
+
+    rows = 8 * N
+    workers = FourMachines(1)
+    question = Question(PublicPolynomials(SEED, rows, workers), 16, 2, workers)
+    list(question.pieces(np.zeros((rows, 2), np.int64), np.zeros(rows, np.int32)))
+    workers.close()
+    assert np.bincount(used).tolist() == [2, 2, 2, 2]
