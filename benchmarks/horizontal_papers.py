@@ -5,6 +5,9 @@
     python benchmarks/horizontal_papers.py fedrobust MNIST_FOLDER
 
 The folder holds MNIST's four gzipped IDX files.
+
+Each figure is from one seeded run. FedRobust's accuracy still differs between machines, by up to
+3.5 points.
 """
 
 import argparse

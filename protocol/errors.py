@@ -34,11 +34,14 @@ Limit = Literal[
 class VflError(Exception):
     """Any failure with a message that is meant for the user.
 
-    The arguments are those of `Text`: a message, or a template and what fills it. `text` holds the
-    result in both spellings.
+    A call that runs several parties raises the root cause, whichever party met it. With
+    `VFL_TRACEBACK=1` in the environment, the parties also print their tracebacks.
+
+    A message names options as Python keywords. `text` holds it in the command line's spelling too.
     """
 
     def __init__(self, message: str | Text = "", *arguments: object) -> None:
+        """Take the arguments of `Text`: a message, or a template and what fills it."""
         self.text = Text(message, *arguments)
         super().__init__(str(self.text))
 
@@ -55,7 +58,10 @@ class InputError(VflError, ValueError):
 
 
 class LimitError(VflError):
-    """A request broke one of this party's own limits. Peers are told only which one."""
+    """A request broke one of this party's own limits. Peers are told only which one.
+
+    `limit` names the limit or the missing consent, such as "max_scored" or "allow_explain".
+    """
 
     def __init__(self, message: str | Text, limit: Limit) -> None:
         super().__init__(message)
@@ -63,7 +69,11 @@ class LimitError(VflError):
 
 
 class PeerError(VflError):
-    """Another party, named by `party`, stopped, died, froze or could not be reached."""
+    """Another party, named by `party`, stopped, died, froze or could not be reached.
+
+    If an agent refused the job, the error also has a `rule`. That is the key of the grant or the
+    parameter that the job breaks, or one of "partner", "model", "withdrawn" and "job".
+    """
 
     def __init__(self, message: str | Text, party: str) -> None:
         super().__init__(message)

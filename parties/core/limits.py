@@ -39,21 +39,35 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         Meta(ge=1, description="Fewest shared ids to train on. For a standing partner: 100."),
     ] = 1
     min_node_rows: Annotated[
-        int, Meta(ge=1, description="Fewest rows in a tree node that this party answers for.")
+        int,
+        Meta(
+            ge=1,
+            description="Fewest rows in a tree node that this party answers for. Except under "
+            "paillier-open, it relies on the active party for that.",
+        ),
     ] = 1
     min_bin_rows: Annotated[
         int,
         Meta(
             ge=1,
-            description="Fewest training rows in a bin; smaller bins are merged. For a standing "
-            "partner: 10.",
+            description="Fewest training rows in a bin; smaller bins are merged. Within one node "
+            "a bin can still hold fewer. For a standing partner: 10.",
         ),
     ] = 1
     min_key_bits: Annotated[
-        int, Meta(ge=0, description="Smallest Paillier key that this party works under.")
+        int,
+        Meta(
+            ge=0,
+            description="Smallest Paillier key that this party works under. The lattice scheme "
+            "counts as 3072 bits.",
+        ),
     ] = 0
     require_scheme: Annotated[
-        SchemeName | None, Meta(description="The only scheme that this party trains under.")
+        SchemeName | None,
+        Meta(
+            description="The only scheme that this party trains under. lattice also refuses "
+            "linear models, screening and --no-hide-paths."
+        ),
     ] = None
     hide_paths: Annotated[
         bool | None,
@@ -64,11 +78,18 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     ] = None
     max_scored: Annotated[
         Annotated[int, Meta(ge=0)] | None,
-        Meta(description="Most records that one model may score or explain, over its life."),
+        Meta(
+            description="Most records that one model may score or explain, over its life. Rows "
+            "count too if --init-model or a linear fit scores them in training."
+        ),
     ] = None
     max_lookups: Annotated[
         Annotated[int, Meta(ge=0)] | None,
-        Meta(description="Most ids that a partner may look up for one model, training included."),
+        Meta(
+            description="Most ids that a partner may look up for one model, training included, "
+            "whether or not this party holds them. With it, long lists are matched by the slower "
+            "protocol."
+        ),
     ] = None
     max_epsilon: Annotated[
         Annotated[float, Meta(gt=0)] | None,
@@ -82,7 +103,10 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     ] = False
     allow_drift: Annotated[
         bool,
-        Meta(description="In `vfl evaluate`, show the stability index of each column, unnamed."),
+        Meta(
+            description="In `vfl evaluate` of 100 records or more, show the stability index of "
+            "each column, unnamed."
+        ),
     ] = False
     allow_woe: Annotated[
         bool,

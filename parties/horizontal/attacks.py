@@ -1,6 +1,8 @@
 """Adversarial attacks, which change the inputs so as to raise the loss.
 
 Each attack takes rows that are already encoded and scaled, and returns the changed rows.
+
+An attack is a search, so the true worst case may be worse than what it finds.
 """
 
 import math

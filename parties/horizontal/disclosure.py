@@ -2,6 +2,13 @@
 
 Secure sums hide a client's numbers among those of the other clients, so they hide nothing if there
 is only one other. Nor do they hide text: every party reads the agreed categories and classes.
+
+In a sum of two, each client can subtract its own part. That gives the other's counts, means and
+updates, and an update from few rows can be enough to rebuild those rows.
+
+One person can have many rows, so `min_category_count` does not protect a name. A client therefore
+also judges each column of text by its name and the look of its values. Under differential privacy
+only the name is judged, and a noisy threshold decides which values are proposed.
 """
 
 import re

@@ -30,7 +30,13 @@ MinClients = Annotated[
 
 Rounds = Annotated[int, Meta(ge=1, le=1_000_000, description="Rounds of averaging.")]
 BatchSize = Annotated[int, Meta(ge=0, description="Rows in a step; 0 for all of a client's.")]
-OptimizerName = Annotated[Literal["sgd", "adam"], Meta(description="What takes the steps.")]
+OptimizerName = Annotated[
+    Literal["sgd", "adam"],
+    Meta(
+        description="What takes the steps: the server's in fedsgd, and otherwise each "
+        "client's, started anew in each round."
+    ),
+]
 
 
 class GradientParameters(Parameters, frozen=True, kw_only=True):
@@ -38,7 +44,10 @@ class GradientParameters(Parameters, frozen=True, kw_only=True):
 
     model: Annotated[
         Literal["linear", "logistic", "svm", "mlp"] | None,
-        Meta(description="Default: logistic (softmax) for classes, linear for numbers."),
+        Meta(
+            description="Default: logistic (softmax) for classes, linear for numbers. An mlp uses "
+            "ReLU. An svm is linear, and its probabilities are not calibrated."
+        ),
     ] = None
     hidden: Annotated[
         tuple[Annotated[int, Meta(ge=1, le=65_536)], ...],
@@ -49,7 +58,10 @@ class GradientParameters(Parameters, frozen=True, kw_only=True):
     optimizer: OptimizerName = "sgd"
     learning_rate: Annotated[
         Fraction | None,
-        Meta(description="Size of each step. Default: a safe one that falls over the rounds."),
+        Meta(
+            description="Size of each step, which then stays constant. Default: one that falls to "
+            "zero over the rounds, with sgd's gradients clipped to a norm of 5."
+        ),
     ] = None
     momentum: Annotated[float, Meta(ge=0, lt=1, description="Momentum of sgd.")] = 0.0
     reg_lambda: Annotated[Amount, Meta(description="L2 penalty on the weights.")] = 0.0
@@ -63,7 +75,10 @@ class GradientParameters(Parameters, frozen=True, kw_only=True):
     client_fraction: Annotated[Fraction, Meta(description="Fraction of the clients a round.")] = 1.0
     round_deadline: Annotated[
         Annotated[float, Meta(gt=0, le=1e6)] | None,
-        Meta(description="Seconds after which a round goes on without the slow clients."),
+        Meta(
+            description="Seconds after which a round goes on without the slow clients. They stop "
+            "computing at 80% of it, and only fedprox counts their partial work."
+        ),
     ] = None
     min_clients: MinClients = 2
     insecure_plain_sums: Annotated[
@@ -71,7 +86,11 @@ class GradientParameters(Parameters, frozen=True, kw_only=True):
     ] = False
     aggregate: Annotated[
         Literal["mean", "median", "trimmed-mean", "krum"],
-        Meta(description="How updates are combined. All but mean need --insecure-plain-sums."),
+        Meta(
+            description="How updates are combined. All but mean need --insecure-plain-sums, "
+            "ignore row counts, and skip a round unless it has over twice --faulty-clients "
+            "updates."
+        ),
     ] = "mean"
     faulty_clients: Annotated[
         Annotated[int, Meta(ge=1)] | None,
@@ -96,7 +115,10 @@ class GradientParameters(Parameters, frozen=True, kw_only=True):
     ] = False
     epsilon: Annotated[
         Amount | None,
-        Meta(description="Most that FGSM and PGD may change a scaled input. Default: 0.1."),
+        Meta(
+            description="Most that FGSM and PGD may change a scaled input. It is unrelated to "
+            "--dp-epsilon. Default: 0.1."
+        ),
     ] = None
     max_matrix_shift: Annotated[
         Amount, Meta(description="Bound on the norm of L - I in the affine attack Lx + d.")
@@ -162,11 +184,18 @@ class LocalParameters(GradientParameters, frozen=True, kw_only=True):
     ] = 1
     server_optimizer: Annotated[
         Literal["sgd", "momentum", "adam", "yogi"],
-        Meta(description="What the server applies the clients' combined update by."),
+        Meta(
+            description="How the server applies the combined update u (Reddi et al., 2021). sgd "
+            "adds rate * u, momentum adds rate * m for m = momentum * m + u, and adam and yogi "
+            "are Flower's, with beta_2 = 0.99 and tau = 0.001."
+        ),
     ] = "sgd"
     server_learning_rate: Annotated[
         Annotated[float, Meta(gt=0, le=100)] | None,
-        Meta(description="Size of the server's steps. Default: one that suits its optimizer."),
+        Meta(
+            description="Size of the server's steps. Default: 1, but for adam and yogi 0.1 with a "
+            "linear model and 0.01 with any other."
+        ),
     ] = None
     server_momentum: Annotated[
         float, Meta(ge=0, lt=1, description="Of the server optimizers momentum, adam and yogi.")
@@ -189,14 +218,26 @@ class FedAvgParameters(LocalParameters, frozen=True, kw_only=True):
 class FedProxParameters(FedAvgParameters, frozen=True, kw_only=True):
     """The parameters of FedProx."""
 
-    mu: Annotated[Amount, Meta(description="Pull of a client's weights to the server's.")] = 0.01
+    mu: Annotated[
+        Amount,
+        Meta(
+            description="Pull of a client's weights to the server's: its loss gains mu / 2 times "
+            "their squared distance."
+        ),
+    ] = 0.01
 
 
 class FedRobustParameters(LocalParameters, frozen=True, kw_only=True):
     """The parameters of FedRobust."""
 
     shift_penalty: Annotated[
-        float, Meta(gt=0, le=1e12, description="Lambda: the cost of a client's affine shift.")
+        float,
+        Meta(
+            gt=0,
+            le=1e12,
+            description="Lambda: a client's affine shift Lx + d costs lambda times the squared "
+            "norms of L - I and d.",
+        ),
     ] = 0.5
     ascent_rate: Annotated[
         Annotated[float, Meta(gt=0, le=1e12)] | None,

@@ -30,11 +30,20 @@ class VerticalBoostParameters(BoostParameters, frozen=True, kw_only=True):
     unmatched: Unmatched = "empty"
     exclude: Exclude = ()
     local_trees: Annotated[
-        int, Meta(ge=0, description="First rounds that use the active party's columns alone.")
+        int,
+        Meta(
+            ge=0,
+            description="First rounds that use the active party's columns alone. Under "
+            "paillier-open, they somewhat reduce what partners learn of the labels.",
+        ),
     ] = 0
     classes_per_ciphertext: Annotated[
         int,
-        Meta(ge=0, description="Most classes in a ciphertext; 0 for all that fit. Try 1 if small."),
+        Meta(
+            ge=0,
+            description="Under paillier-open, most classes in a ciphertext; 0 for all that fit. 1 "
+            "is faster below about 10,000 rows a class.",
+        ),
     ] = 0
 
     def __post_init__(self) -> None:

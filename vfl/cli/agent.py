@@ -16,7 +16,7 @@ def agent(
         Path, typer.Argument(metavar="POLICY", help="This party's tables and grants, in TOML.")
     ],
     check: Annotated[
-        bool, typer.Option("--check", help="Only check the policy file, and dial nobody.")
+        bool, typer.Option("--check", help="Only check the policy: read no table, dial nobody.")
     ] = False,
 ) -> None:
     """Stay up as a partner, and run the jobs that a policy grants.
@@ -29,6 +29,9 @@ def agent(
 
     A changed policy or table takes effect from the next job. SIGTERM stops the agent. `vfl audit`
     on its folder shows what each active party has run, and what is left of its budgets.
+
+    Scoring that a changed policy no longer grants stops within a second, but training that has
+    begun goes on.
     """
     from vfl.agent.supervisor import Supervisor, check_policy
 

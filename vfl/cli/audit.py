@@ -46,6 +46,9 @@ def audit(
     \b
       vfl audit run/bank
       vfl audit runs --month 2026-11 --csv > invoice.csv
+
+    A message counts as sent once it is queued, so after a failure two parties' logs can differ. An
+    agent books each charge to the month, in UTC, in which it was made.
     """
     from vfl.reports import audit as auditing
     from vfl.store import auditlog, ledger

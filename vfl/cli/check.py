@@ -23,6 +23,10 @@ def check(job: "Job", name: str, settings: Settings) -> None:
 
     Every party runs this, with the options that it will give `vfl party`. It checks certificates,
     connections, settings and tables, counts the shared ids, and estimates the cost of training.
+
+    It does not learn which ids are shared, so it cannot find ids that only half match, or a class
+    that the shared rows lack. It uses the job's addresses, so do not run it while a party waits
+    there for another task.
     """
     with party_runner(job, name, settings) as runner:  # which prints each finding
         runner.run(CheckRequest())

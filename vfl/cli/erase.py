@@ -30,6 +30,10 @@ def erase(
     the table still has them. It cannot be undone.
 
     It prints a receipt of what was removed, and of the models that were trained on them.
+
+    Run it as the agent's user, and run it again if it was interrupted. If an id has several
+    columns, list the customer's column alone to erase all of their rows. A training whose table has
+    lost a row cannot resume, so the partner starts it again with --overwrite.
     """
     from vfl.agent.erasure import erase_customers
     from vfl.reports.receipt import receipt_text

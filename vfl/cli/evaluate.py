@@ -25,7 +25,14 @@ def evaluate(
     label: Label = None,
     weight: Weight = None,
     keep_training_rows: KeepTrainingRows = None,
-    by: Annotated[str | None, option("COLUMN", "Periods. Dates go by month.")] = None,
+    by: Annotated[
+        str | None,
+        option(
+            "COLUMN",
+            "Up to 60 periods or segments. Dates go by month: by day if they lie in one month, "
+            "and by year if in over 60.",
+        ),
+    ] = None,
     groups: Annotated[
         str | None, option("COLUMN", "Groups whose approvals, errors and calibration to compare.")
     ] = None,
@@ -33,7 +40,10 @@ def evaluate(
         str | None,
         option("X", "Approve a probability up to X or, on a scorecard, X points or more."),
     ] = None,
-    against: Annotated[str | None, option("RUN", "Another model, to compare with.")] = None,
+    against: Annotated[
+        str | None,
+        option("RUN", "A model to compare with, of the same classes and with no further partner."),
+    ] = None,
     max_drift: Annotated[
         str | None, option("X", "Stability index past which the exit status is 3. [0.25]")
     ] = None,
@@ -50,6 +60,10 @@ def evaluate(
     left out. With a cutoff it gives approval and error rates, and shows whom the partners' data
     swaps in and out. It writes report.html, summary.json and any groups.csv; a partner's lie in a
     folder of its name. The exit status is 3 if anything has moved too far.
+
+    A move in any one period counts, but dates and the column of --by do not. Partners score every
+    row, also one that is left out, and it counts against --max-scored for each model. A partner
+    without an agent gives --against with its own folder of the other run.
     """
     fields = without_none(
         out=out, by=by, groups=groups, cutoff=cutoff, against=against, max_drift=max_drift
@@ -85,6 +99,9 @@ def calibrate(
 
     Rows that trained the model are left out. Partners only score, as with `vfl party --task
     predict`, and their folders fit the new run as they are.
+
+    A method replaces any earlier calibration, and --target-rate applies after it. Explanations then
+    sum to the calibrated log-odds. --init-model drops a calibration.
     """
     fields = without_none(out=out, method=method, target_rate=target_rate, overwrite=overwrite)
     request = build(CalibrateRequest, fields)

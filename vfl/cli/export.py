@@ -20,6 +20,9 @@ def export(
       vfl export run --out model.json
 
     The file shows every party's column names and thresholds, so it takes all their folders.
+
+    A column name that two parties use becomes PARTY.NAME. Give XGBoost a category that training
+    never saw as a missing value.
     """
     from vfl.reports.export import export_model
 

@@ -52,6 +52,10 @@ def explain(
     party's columns and one for each partner. With several classes there is a set for each, as
     `bias[LABEL]`. Partners' --reason-codes go to a second file, reasons.codes.csv, and --top's
     ranking to reasons.top.csv.
+
+    With several classes, --top ranks the parts of the predicted one. A CART classifier's margin is
+    the logarithm of a leaf's odds or class shares. In a row that the local model scores, partners'
+    parts are 0.
     """
     request = build(ExplainRequest, {"out": out, "top": top, "return_frames": False})
     with options.runner() as runner:

@@ -25,6 +25,9 @@ def report(
 
     The page comes from one party's folder, and holds nothing that this party may not know. To see
     what the partners add, train with --validation-fraction, a validation file or --folds.
+
+    The federation is called better or worse only if the interval of the difference excludes zero.
+    There is no interval under 30 rows, or after a search. Training again does not refresh the page.
     """
     from vfl.reports.report import write_report
 

@@ -49,6 +49,10 @@ def screen(
     periods, the correlation with every other column, and the variance inflation factor. A partner's
     columns go by number, unless it names them with --publish. With a job file, correlations need
     every party's --allow-correlation. Defaults are in square brackets.
+
+    Any vertical job file will do, and its arbiter takes no part. Only a job for hetero-lr gives the
+    parameters of bins and selection. Information values need a binary label, and a partner gets its
+    own only with the active party's --allow-woe.
     """
     periods = without_none(split_by=by)
     if options.job is None:

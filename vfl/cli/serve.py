@@ -71,6 +71,9 @@ def serve(
 
     SIGHUP reloads the table, the model and the job's certificates. SIGTERM answers the requests
     under way, then stops.
+
+    The options, the token and the HTTPS certificate are read only at the start. The service holds
+    the job's address, so a batch job at the same time needs another port.
     """
     if not source.exists():
         raise InputError(f"there is no run folder or job file {source}")

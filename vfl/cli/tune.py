@@ -74,6 +74,11 @@ def tune(
 
     The ids are aligned once. --out is an ordinary run, with leaderboard.csv in the active party's
     folder. A parameter that is not searched is set as for `vfl train`.
+
+    A search has at most 1,000 trials, and of equal ones the earlier wins. It cannot vary the
+    objective, the seed, the validation rows, --unmatched, --exclude, the scheme, the key or the
+    arbiter. After folds with early stopping, the winner gets the mean number of rounds that its
+    fits kept.
     """
     if grid:
         values = _pairs(Option("grid"), "A,B,C", grid)

@@ -28,7 +28,10 @@ class WebOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     ] = False
     token_file: Annotated[
         str | None,
-        Meta(description="File with the bearer token. Default: a new one in the party's folder."),
+        Meta(
+            description="File with a bearer token of 16 characters or more, which only its owner "
+            "can read. Default: a new one in the party's folder."
+        ),
     ] = None
     max_records: Annotated[
         int, Meta(ge=1, le=100_000, description="Most records in one request.")

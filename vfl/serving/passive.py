@@ -1,4 +1,7 @@
-"""A passive party's side of online scoring. The module `active` describes the exchange."""
+"""A passive party's side of online scoring. The module `active` describes the exchange.
+
+Each reloaded table is blinded under a new secret, so two lists do not show which ids came or went.
+"""
 
 import threading
 import time

@@ -2,6 +2,9 @@
 
 Dask sends pickles, and the workers get this party's data and, for a key owner, its key. So the
 cluster is inside the party's trust boundary, and never shared with another party.
+
+Beyond loopback the cluster must use TLS, unless the party sets `insecure_dask`. That is checked for
+the scheduler and the workers that are there when a job starts, and not for one that joins later.
 """
 
 import os

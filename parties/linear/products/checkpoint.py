@@ -1,4 +1,8 @@
-"""A data party's checkpoints: one for each batch of rows, then one for each pass of `exact`."""
+"""A data party's checkpoints: one for each batch of rows, then one for each pass of `exact`.
+
+A run that resumes from checkpoints of format 1 keeps its Paillier key. That key may not meet the
+conditions of Damgard, Jurik and Nielsen, which `generate_key` ensures.
+"""
 
 import hashlib
 import math

@@ -10,6 +10,13 @@ Fits on the same rows and features must share one draw where they can, or a part
 the noise away. Fits on other features must not, since the difference of two gradients would then
 have no noise left on it. So the key is new for every run, and within a search it follows from the
 rows, every party's features and the size of the noise.
+
+For one draw this is Gaussian differential privacy with mu = sqrt(cap) / s, where s is the noise's
+deviation relative to the label's size. Over k draws, mu is sqrt(k) times as much.
+
+For a numeric label, that size is the labels' own deviation. It is not sent, but the noise follows
+it. If one of n labels lies u deviations from the mean and changes by c, that adds at most about (|c
+u| + c^2 / 2) / (s sqrt(n)) to its signal.
 """
 
 import hashlib

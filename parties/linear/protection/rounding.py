@@ -1,6 +1,9 @@
 """The rounding by which a partner's part of a score leaves as a whole number of steps.
 
 A float has room for the values of several columns, which the active party could work out of it.
+
+Rounding hides a column of many values, unless that column far outweighs the others in the part. It
+does not hide a few columns of few values, as on a scorecard.
 """
 
 import numpy as np

@@ -3,6 +3,9 @@
 Nearly all the cost of encrypting is the randomiser r^n, which is an encryption of zero and does
 not depend on the data. So it can be made ahead of time, and `add_plaintexts` finishes it.
 A randomiser must never be used twice.
+
+Shorter exponents for the key's owner, or a pool of randomisers to combine, would be faster. Both
+would weaken the encryption, so the owner's r^n is distributed exactly as in the textbook.
 """
 
 import math

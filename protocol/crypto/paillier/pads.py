@@ -12,6 +12,11 @@ The pads that share a plaintext are a *batch*, and each of its digits is a *slot
 Each of the three additions keeps its carry from one digit to the next. The answers are then the
 digits of T + (sum of V), so they follow from T and the sums. Without the carries, they would show
 the active party how its pads overflowed in each bin, and so which rows are there.
+
+The active party knows every pad and every randomiser, so a bare sum would show it a bin's rows. The
+passive party therefore multiplies each sum by a uniform r^n, and its fresh M is 128 bits wider than
+any sum of pads. T is then within 2^-128 of a number that does not depend on the bin. Empty bins are
+answered like any other.
 """
 
 import secrets
