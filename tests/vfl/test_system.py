@@ -17,6 +17,7 @@ from vfl.config.file import check_names
 from vfl.reports.outputs import write_outputs
 from vfl.store import files
 from vfl.store.auditlog import AuditLog, audit_lines, read_audit
+from vfl.store.ledger import Ledger
 from vfl.store.locks import locked
 
 ON_WINDOWS = sys.platform == "win32"
@@ -87,6 +88,14 @@ def test_a_log_rotates_while_another_writer_and_a_reader_have_it_open(tmp_path):
         second.observe("sent", "telco", "Directions", 2)
     assert (tmp_path / "audit.000001.jsonl").exists()
     assert [entry.bytes for entry in read_audit(path)] == [0, 1, 2]
+
+
+def test_a_ledger_opens_in_a_folder_whose_name_means_something_in_a_url(tmp_path):
+    folder = tmp_path / "100%25 #1 für"
+    folder.mkdir()
+    Ledger.create(folder)
+    with closing(Ledger(folder)) as ledger:
+        assert list(ledger.query("SELECT count(*) FROM jobs")) == [(0,)]
 
 
 def test_the_main_thread_handles_a_signal_from_another_thread():

@@ -15,6 +15,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from urllib.parse import quote
 
 import msgspec
 
@@ -204,8 +205,10 @@ def back_up(folder: Path, destination: Path) -> None:
 
 def _connect(path: Path) -> sqlite3.Connection:
     """Open a ledger of this format or an earlier one."""
+    # SQLite refuses the host name that `as_uri` gives for a network drive on Windows.
+    escaped = quote(os.fsencode(path.resolve()), safe="")
     db = sqlite3.connect(
-        f"{path.resolve().as_uri()}?mode=rw",
+        f"file:{escaped}?mode=rw",
         _BUSY_SECONDS,
         isolation_level=None,
         check_same_thread=False,
