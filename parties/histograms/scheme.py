@@ -13,7 +13,7 @@ import numpy as np
 from parties.core.context import Context
 from parties.core.table import Table
 from parties.trees.forest import Node
-from parties.trees.own_columns import NOWHERE
+from parties.trees.own_columns import NOWHERE, looked_up
 from parties.trees.rules import Rule
 from parties.trees.splits import Columns, Split
 from parties.trees.statistics import Statistics
@@ -46,7 +46,7 @@ class Growth:
         """Return, for each row, the index of its node in `nodes`, or NOWHERE."""
         place = np.full(len(self.positions), NOWHERE, np.int32)
         place[list(nodes)] = np.arange(len(nodes))
-        return _looked_up(place, self.node_of_row)
+        return looked_up(place, self.node_of_row)
 
     def divide(self, nodes: Sequence[int], left: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Move the rows of each node to two new children. `left` has a flag for every row.
@@ -73,15 +73,6 @@ class Growth:
             if nodes[kept_as[grown]].left:
                 nodes[kept_as[grown]].uses_mirrored = is_mirrored
         return nodes, kept_as.take(self.node_of_row)
-
-
-@kernel
-def _looked_up(table: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    """Return `table[indices]`, for which numpy would first copy the indices into 64 bits."""
-    result = np.empty(len(indices), table.dtype)
-    for row in range(len(indices)):
-        result[row] = table[np.uint64(indices[row])]
-    return result
 
 
 @kernel

@@ -27,6 +27,7 @@ from parties.core.table import Table
 from parties.histograms import routing
 from parties.histograms.scheme import ActiveSide, Growth
 from parties.secureboost import history
+from parties.secureboost.baseline import Baseline
 from parties.secureboost.checks import FOLDS_CONFLICT, check_hooks, check_job
 from parties.secureboost.fitting import Fit, Fitter
 from parties.secureboost.leak import ADVICE
@@ -75,41 +76,44 @@ def train(
     context.progress.note(target.describe())
     step = lead_resume(context)
     state = context.checkpoints.load(step, State) if step else State()
-    local_hooks = context.hooks.without_callbacks()
+    keeps_baseline = target.objective == "binary"  # for the swap sets of an evaluation
+    is_compared = not (training.all() or history.is_unknown(earlier))
 
-    with closing(_Trainer(state, table, rows, target, parameters, context)) as trainer:
-        while len(state.folds) < parameters.folds:
-            folds = fold_numbers(table, parameters.folds, parameters.seed)
-            fitter, fit = trainer.fit(folds != len(state.folds), parameters)
-            _, fold_baseline = _baseline(table, target, fitter, parameters, local_hooks)
-            state.folds.append(validate(fitter, fit, fold_baseline))
-            state.fit = None
-        parameters = _after_folds(parameters, state.folds)
-        fitter, fit = trainer.fit(training, parameters, earlier)
-    for channel in context.peers("passive"):
-        channel.send(KeptSplits(fit.forest.renumber(channel.peer)))
-    fitter.warn_of_level(fit)
-    if fit.has_callbacks:  # they follow the joint model alone, so local ones copy its length
-        parameters = parameters.with_rounds(fit.kept_rounds)
-
-    with context.progress.phase("local models"):
-        keeps_baseline = target.objective == "binary"  # for the swap sets of an evaluation
-        is_compared = not (training.all() or history.is_unknown(earlier))
-        baseline = baseline_outputs = None
+    with closing(Baseline(table, target, training, context.hooks, rows)) as baseline:
+        with closing(_Trainer(state, table, rows, target, parameters, context)) as trainer:
+            while len(state.folds) < parameters.folds:
+                others = fold_numbers(table, parameters.folds, parameters.seed) != len(state.folds)
+                fitter, fit = trainer.fit(others, parameters)
+                _, outputs = Baseline(table, target, others, context.hooks, rows).result(parameters)
+                state.folds.append(validate(fitter, fit, outputs))
+                state.fit = None
+            parameters = _after_folds(parameters, state.folds)
+            if keeps_baseline or is_compared:
+                baseline.start(_with_earlier_rounds(parameters, earlier))
+            fitter, fit = trainer.fit(training, parameters, earlier)
+        for channel in context.peers("passive"):
+            channel.send(KeptSplits(fit.forest.renumber(channel.peer)))
+        fitter.warn_of_level(fit)
+        if fit.has_callbacks:  # they follow the joint model alone, so local ones copy its length
+            parameters = parameters.with_rounds(fit.kept_rounds)
+        own_forest = own_outputs = None
         if keeps_baseline or is_compared:
-            baseline, baseline_outputs = _baseline(
-                table, target, fitter, _with_earlier_rounds(parameters, earlier), local_hooks
-            )
-        if not training.all():
-            state.folds.append(validate(fitter, fit, baseline_outputs if is_compared else None))
+            with context.progress.phase("local models"):
+                own_forest, own_outputs = baseline.result(_with_earlier_rounds(parameters, earlier))
+            own_forest = _without_unused_rules(own_forest)
+
+    if not training.all():
+        state.folds.append(validate(fitter, fit, own_outputs if is_compared else None))
+    with context.progress.phase("local models"):
         local = earlier.local if earlier else None
         if parameters.unmatched == "local":
-            local = _local_model(whole, target, parameters, local, local_hooks)
+            hooks = context.hooks.without_callbacks()
+            local = _local_model(whole, target, parameters, local, hooks)
     share = ActiveShare(
         target, features, _without_unused_rules(fit.forest), local, _hides(parameters, earlier)
     )
     share.trained_on = history.trained_on(table, training, earlier)
-    share.baseline = baseline if keeps_baseline else None
+    share.baseline = own_forest if keeps_baseline else None
     partners = [channel.peer for channel in context.peers("passive")]
     summary = summarise(share, fit, state.folds, whole, rows, partners)
     # Where the share says which rows trained, the task records just those.
@@ -257,21 +261,6 @@ def _with_earlier_rounds(
     return parameters
 
 
-def _fit_locally(fitter: Fitter, fit: Fit) -> Fit:
-    for _ in fitter.rounds(fit, with_metrics=False):
-        pass
-    return fit
-
-
-def _baseline(
-    table: Table, target: Target, joint: Fitter, parameters: VerticalParameters, hooks: Hooks
-) -> tuple[Forest, np.ndarray]:
-    """Repeat the training without the partners, and return its model and every row's outputs."""
-    fitter = Fitter(table, target, joint.training, parameters, Progress(), hooks, joint.positions)
-    fit = _fit_locally(fitter, fitter.start())
-    return _without_unused_rules(fit.forest), fitter.outputs(fit)
-
-
 def _local_model(
     whole: Table,
     target: Target,
@@ -283,7 +272,9 @@ def _local_model(
     training = ~held_out_rows(whole, parameters.validation_fraction, parameters.seed)
     fitter = Fitter(whole, target, training, parameters, Progress(), hooks)
     fit = fitter.start(earlier, walk.margins(earlier, whole) if earlier else None)
-    return _without_unused_rules(_fit_locally(fitter, fit).forest)
+    for _ in fitter.rounds(fit, with_metrics=False):
+        pass
+    return _without_unused_rules(fit.forest)
 
 
 def _without_unused_rules(forest: Forest) -> Forest:

@@ -58,8 +58,14 @@ class OwnColumns:
         _accumulate(self.codes, starts, places, np.ascontiguousarray(values), sums)
         return sums
 
-    def goes_left(self, cuts: Sequence[BinCut], places: np.ndarray) -> np.ndarray:
-        """Return whether each row goes left at the cut at its place. Rows without one do not."""
+    def split(self, cuts: Sequence[BinCut], places: np.ndarray) -> tuple[int, np.ndarray]:
+        """Record a rule for each cut.
+
+        Returns the first one's number, and whether each row goes left at the cut at its place. Rows
+        without a place do not.
+        """
+        first_record = len(self.rules)
+        self.rules.extend(map(self.rule, cuts))
         columns = np.array([cut.column for cut in cuts], np.intp)
         flags = np.zeros((1 + len(cuts), self.columns.sizes[columns].max()), bool)
         for place, cut in enumerate(cuts):
@@ -72,13 +78,13 @@ class OwnColumns:
             rows = rows_at[place]
             cut = cuts[place]
             left[rows] = self.rule(cut).goes_left(self._values[cut.column], rows)
-        return left
+        return first_record, left
 
-    def split(self, cuts: Sequence[BinCut], places: np.ndarray) -> tuple[int, np.ndarray]:
-        """Record a rule for each cut. Return the first one's number, and `goes_left`."""
-        first_record = len(self.rules)
-        self.rules.extend(map(self.rule, cuts))
-        return first_record, self.goes_left(cuts, places)
+    def all_go_left(self, cut: BinCut) -> np.ndarray:
+        """Return whether each row would go left at this cut, whichever node it is in."""
+        if cut.next_bin is not None:
+            return self.rule(cut).goes_left(self._values[cut.column], slice(None))
+        return looked_up(cut.left.copy(), self.codes[cut.column])
 
     def rule(self, cut: BinCut) -> Rule:
         return self.bins[cut.column].rule(cut.left, cut.next_bin)
@@ -115,6 +121,15 @@ def rows_by_place(places: np.ndarray, count: int) -> list[np.ndarray]:
     order = rows.take(np.argsort(places.take(rows).astype(np.int16), kind="stable"))  # a radix sort
     bounds = np.searchsorted(places.take(order), np.arange(count + 1))
     return [order[bounds[i] : bounds[i + 1]] for i in range(count)]
+
+
+@kernel
+def looked_up(table: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """Return `table[indices]`, for which numpy would first copy the indices into 64 bits."""
+    result = np.empty(len(indices), table.dtype)
+    for row in range(len(indices)):
+        result[row] = table[np.uint64(indices[row])]
+    return result
 
 
 @kernel

@@ -102,11 +102,10 @@ class HidingPassive:
         channel.require(placed, "splits in impossible places")
         cuts = [read_cut(cut, self._own.columns, channel) for cut in request.cuts]
         rules = list(map(self._rule, cuts))
-        everywhere = np.zeros(len(table), np.int32)
 
         def goes_left(splits: np.ndarray, use_mirrored: bool) -> np.ndarray:
             chosen = [_mirrored(cuts[split]) if use_mirrored else cuts[split] for split in splits]
-            return np.array([self._own.goes_left([cut], everywhere) for cut in chosen])
+            return np.array([self._own.all_go_left(cut) for cut in chosen])
 
         has_mirrored = np.array([rule.mirrored is not None for rule in rules])
         splits = hidden_directions.Splits(

@@ -42,7 +42,9 @@ def test_rows_go_by_their_bins_as_the_stored_rules_send_them(seed, monkeypatch):
     expected = np.zeros(ROWS, bool)
     for place, rule in enumerate(own.rules[first_record:]):
         rows = np.flatnonzero(places == place)
-        expected[rows] = rule.goes_left(table.column(rule.column), rows)
+        everywhere = rule.goes_left(table.column(rule.column), slice(None))
+        assert own.all_go_left(cuts[place]).tolist() == everywhere.tolist()
+        expected[rows] = everywhere[rows]
     assert left.tolist() == expected.tolist()
 
 
