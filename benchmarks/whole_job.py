@@ -10,10 +10,12 @@ left that training prints are set beside what it really took.
 import argparse
 import json
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 from benchmarks.pair import NAMES, pair, synthetic
@@ -36,6 +38,7 @@ def measure(files, parameters, algorithm):
         traffic = sum(flow.bytes for flow in audit(done.folders[0]) if flow.task == "train")
 
     print(f"\n{summaries[0].facts['matched rows']:,} rows, {algorithm} {parameters}")
+    print(f"  the check: {check.seconds:.1f} s")
     print(f"  the whole job: {done.seconds:.1f} s, {traffic / 1e6:,.0f} MB of traffic")
     for name, summary in zip(NAMES, summaries, strict=True):
         phases = ", ".join(f"{phase} {seconds:.1f}" for phase, seconds in summary.phases.items())
@@ -45,6 +48,8 @@ def measure(files, parameters, algorithm):
         estimate = value(*re.search(rf"{topic}\W+about {FIGURE}", check.said).groups())
         print(f"  the estimate of {topic} is {estimate / real:.2f} of the real one")
     ends = {step.done: step.wall for step in summaries[0].steps}
+    if later := [ends[b] - ends[a] for a, b in pairwise(sorted(ends)) if a]:
+        print(f"  a step after the first: {statistics.median(later):.2f} s, the median")
     ratios = [
         value(*figure) / left
         for tree, *figure in re.findall(rf"tree (\d+)/.* {FIGURE} left", done.said)
@@ -52,6 +57,7 @@ def measure(files, parameters, algorithm):
     ]
     if ratios:
         print(f"  the time left is {min(ratios):.2f} to {max(ratios):.2f} of the real one")
+    return done.seconds
 
 
 def plaintext(files, trees):
@@ -64,6 +70,7 @@ def plaintext(files, trees):
         f"the trees; peak {result['peak_mib']:,} MiB",
         flush=True,
     )
+    return reading + training
 
 
 def main():
@@ -75,14 +82,16 @@ def main():
     parser.add_argument("--trees", type=int, default=30)
     parser.add_argument("--scheme", default="lattice")
     parser.add_argument("--linear", action="store_true", help="hetero-LR instead of trees")
+    parser.add_argument("--without-xgboost", action="store_true")
     options = parser.parse_args()
 
     def compare(files):
         if options.linear:
             measure(files, {}, "hetero-lr")
-        else:
-            measure(files, {"trees": options.trees, "scheme": options.scheme}, "secureboost")
-            plaintext(files, options.trees)
+            return
+        seconds = measure(files, {"trees": options.trees, "scheme": options.scheme}, "secureboost")
+        if not options.without_xgboost:
+            print(f"  => {seconds / plaintext(files, options.trees):.1f} times XGBoost's time")
 
     if options.pair:
         compare(options.pair)

@@ -90,11 +90,13 @@ class Workload:
     """The sizes on which the cost of a vertical job depends.
 
     `widths` holds the result of `Algorithm.widths` for each data party, the active one first.
+    `table_rows` has the sizes of their whole tables, of which `rows` are shared.
     """
 
     rows: int
     target: Target
     widths: list[list[int]]
+    table_rows: list[int]
     cores: int
     same_machine: bool
 

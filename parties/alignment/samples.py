@@ -22,9 +22,13 @@ _DEVIATIONS = 1.96  # on either side, for a confidence of 95%
 
 @dataclass(frozen=True)
 class Overlap:
-    """A number of shared ids. If it is estimated, `interval` holds it with 95% confidence."""
+    """How many ids are shared with a peer that has `their_total`.
+
+    If the count is an estimate, `interval` holds the true one with 95% confidence.
+    """
 
     count: int
+    their_total: int
     interval: tuple[int, int] | None = None
 
 
@@ -52,14 +56,14 @@ class Sample:
     def overlap(self, shared: int, their_total: int) -> Overlap:
         """Scale up the count of this sample's shared ids. The interval is Wilson's."""
         if self.step == 1:
-            return Overlap(shared)
+            return Overlap(shared, their_total)
         size = len(self.ids)
         centre = shared + _DEVIATIONS**2 / 2
         margin = _DEVIATIONS * math.sqrt(shared * (size - shared) / size + _DEVIATIONS**2 / 4)
         weight = size + _DEVIATIONS**2
         fractions = shared / size, (centre - margin) / weight, (centre + margin) / weight
         count, low, high = (min(round(each * self.total), their_total) for each in fractions)
-        return Overlap(count, (low, high))
+        return Overlap(count, their_total, (low, high))
 
 
 def widening_samples(

@@ -182,7 +182,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Cost:
-    """A run's estimated cost: CPU seconds at each party, all traffic, and the peak of memory."""
+    """A run's estimated cost: CPU seconds at each party, all traffic, and the scheme's memory."""
 
     active_seconds: float
     partner_seconds: Sequence[float]

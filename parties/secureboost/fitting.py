@@ -85,7 +85,6 @@ class Fitter:
         self._method = method_for(parameters, target)
         self._hooks = hooks
         self._is_weighted = weights is not None
-        self.positions = positions
         self._rows: dict[str, np.ndarray | slice] = {"train": slice(None)}
         # Gathering rows in the user's order is slow, and only the user's functions can tell.
         if not (hooks.plan.objective or hooks.plan.metric):

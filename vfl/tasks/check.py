@@ -18,6 +18,7 @@ from cryptography import x509
 
 from parties.algorithm import Workload
 from parties.alignment.counting import count_active, count_passive
+from parties.alignment.estimate import alignment_seconds
 from parties.alignment.samples import Overlap
 from parties.core.context import Context, Progress
 from parties.core.labels import Target
@@ -78,30 +79,29 @@ def _findings(session: Session) -> Iterator[Finding]:
     reading_seconds = time.monotonic() - began
     context = session.connect()
     # Waiting for a partner to start is no cost of the job.
-    began = time.monotonic() - reading_seconds
+    began = time.monotonic()
     yield "connections", f"reached {', '.join(session.peers)}, each under its own certificate"
     yield "settings", f"every party has the same {job.algorithm.name} job"
     _wait_for_tables(context, job.coordinator)
+    reading_seconds += time.monotonic() - began
     if job.horizontal:
         return
     if table is None:
         cost = context.channels[job.coordinator].receive(Forecast).cost
     elif party.role == "passive":
-        ids, _ = numbered(table.ids)
-        yield "overlap", _overlap({job.coordinator: count_passive(ids, context)}, len(ids))
+        yield "overlap", _overlap({job.coordinator: count_passive(table.ids, context)}, len(table))
         widths = job.algorithm.widths(table, job.parameters, context.limits)
         context.channels[job.coordinator].send(TableShape(sorted(widths)))
         cost = context.channels[job.coordinator].receive(Forecast).cost
     else:
-        ids, _ = numbered(table.ids)
+        ids = table.ids if table.own_ids is None else numbered(table.ids)[0]  # the distinct ones
         partners = context.peers("passive")
         counts = {channel.peer: count_active(ids, channel, context) for channel in partners}
         yield "overlap", _overlap(counts, len(ids))
         target = Target.infer(table.labelled(), job.parameters.objective)
         yield "label", target.describe()
-        # With several partners this is an upper bound, since they may hold different ids.
-        rows = len(table) * min(overlap.count for overlap in counts.values()) // len(ids)
-        cost = _estimate(table, rows, target, job, context, time.monotonic() - began)
+        overlaps = list(counts.values())
+        cost = _estimate(table, len(ids), overlaps, target, job, context, reading_seconds)
         for channel in context.channels.values():
             channel.send(Forecast(cost))
     if cost is not None:
@@ -120,18 +120,29 @@ def _certificates(job: Job, progress: Progress) -> Iterator[Finding]:
 
 
 def _estimate(
-    table: Table, rows: int, target: Target, job: Job, context: Context, preparing_seconds: float
+    table: Table,
+    id_count: int,
+    overlaps: list[Overlap],
+    target: Target,
+    job: Job,
+    context: Context,
+    reading_seconds: float,
 ) -> Cost | None:
-    """Estimate the cost of all fits, adding the seconds that reading and counting just took."""
+    """Estimate the cost of aligning and of all fits, and add the seconds that reading just took."""
+    cores = context.workers.count
+    # With several partners this is an upper bound, since they may hold different ids.
+    rows = len(table) * min(overlap.count for overlap in overlaps) // id_count
+    partner_rows = [overlap.their_total for overlap in overlaps]
     widths = [job.algorithm.widths(table, job.parameters, context.limits)]
     widths += [channel.receive(TableShape).widths for channel in context.peers("passive")]
     same_machine = is_loopback(str(job.parties[job.coordinator].address))
-    workload = Workload(rows, target, widths, context.workers.count, same_machine)
+    workload = Workload(rows, target, widths, [len(table), *partner_rows], cores, same_machine)
     fits = [job.algorithm.estimate(parameters, workload) for parameters in job.fits()]
     estimates = [estimate for estimate in fits if estimate is not None]
     if not estimates:
         return None
-    seconds = preparing_seconds + sum(estimate.seconds for estimate in estimates)
+    aligning = sum(alignment_seconds(id_count, held, cores) for held in partner_rows)
+    seconds = reading_seconds + aligning + sum(estimate.seconds for estimate in estimates)
     memory = max(estimate.memory_bytes for estimate in estimates)
     traffic = sum(estimate.traffic_bytes for estimate in estimates)
     return Cost(seconds, memory, traffic)

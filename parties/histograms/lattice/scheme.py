@@ -1,16 +1,11 @@
-"""This module defines the lattice scheme, and estimates its cost.
+"""This module defines the lattice scheme, and estimates its cost."""
 
-The estimate counts operations, and times one kernel on this machine.
-"""
-
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, partial
-
-import numpy as np
+from functools import partial
 
 from parties.core.context import Context
+from parties.core.speed import slowness
 from parties.core.table import Table
 from parties.histograms.hiding import shape
 from parties.histograms.hiding.active import HidingActive
@@ -27,16 +22,18 @@ MAX_COLUMN_BINS = 1024
 _COEFFICIENT_BYTES = ring.MODULUS_BITS / 8  # on the wire; in memory it has 16
 _SPECTRUM_BYTES = 8 * ring.LIMBS  # of the public polynomials, for each row
 _LIKE_KEY_BITS = 3072  # the Paillier key of the same classical security
-# Costs as multiples of one coefficient's inverse FFT. `benchmarks/whole_job.py` checks them.
-_MASKING = 1.8  # a coefficient
-_SENDING = 1.3  # a coefficient, at each end
-_ADDING = 0.04  # a coefficient to one column's bin
-_HINT = 0.5  # a row and a bin
-# These run on one thread, while the other party waits.
-_PREPARING = 10.0  # to read, align and bin a cell
-_OPENING = 0.05  # a coefficient of the hint, for each vector
-_ROUTING = 12.0  # a row's split, transfer and bookkeeping at a level
-_EXCHANGE = 8e5  # the messages of a level
+_PADS_AHEAD_BYTES = 50 * 2**20  # with the messages that wait to be sent
+_HINT_OVERHEAD_ROWS = 3 * ring.N  # what a bin's hint costs even without rows
+# Seconds of one thread, on the machine of `parties.core.speed`.
+_MASKING = 3.8e-8  # a coefficient
+_SENDING = 4e-8  # a coefficient, at each end
+_ADDING = 5e-10  # a coefficient to one column's bin
+_HINT = 9.5e-9  # a row and a bin
+_OPENING = 5e-10  # a coefficient of the hint, for each vector, at each end
+_TRANSFER = 6e-8  # a row's turn into a level, at each end
+# While these run, the other party waits.
+_ROUTING = 3e-8  # a row's direction at a level
+_EXCHANGE = 0.012  # the messages of a level
 
 
 @dataclass(frozen=True)
@@ -87,41 +84,28 @@ class Lattice:
 
     def cost(self, plan: Plan, partner_bins: Sequence[Sequence[int]]) -> Cost:
         shape.check_tree("lattice", self.depth, plan.slots)
-        unit = _transform_seconds()
         trees = plan.rounds * plan.trees
         rows = plan.rows
         all_bins = sum(map(sum, partner_bins))
         vectors = ring.vector_count(shape.summed_nodes(self.depth), plan.slots)
         coefficients = trees * vectors * (rows + ring.N)
-        active = len(partner_bins) * coefficients * (_MASKING + _SENDING)
+        at_each_end = coefficients * _SENDING + trees * rows * (self.depth - 1) * _TRANSFER
+        opening = trees * vectors * ring.N * _OPENING
+        active = len(partner_bins) * (coefficients * _MASKING + at_each_end) + all_bins * opening
+        hint = plan.fits * (rows + _HINT_OVERHEAD_ROWS) * _HINT
         partners = [
-            coefficients * (_SENDING + len(bins) * _ADDING)
-            + plan.fits * sum(bins) * (rows + 3 * ring.N) * _HINT
+            at_each_end + len(bins) * coefficients * _ADDING + sum(bins) * (hint + opening)
             for bins in partner_bins
         ]
-        serial = plan.fits * rows * max(map(len, partner_bins)) * _PREPARING
-        serial += trees * vectors * all_bins * ring.N * _OPENING
-        serial += trees * self.depth * (rows * _ROUTING + _EXCHANGE)
+        serial = trees * self.depth * (rows * _ROUTING + _EXCHANGE)
+
         hints = all_bins * ring.N * _COEFFICIENT_BYTES
         turns = trees * rows * (self.depth - 1) * shape.TRANSFER_BYTES
         uploads = len(partner_bins) * (coefficients * _COEFFICIENT_BYTES + turns)
         offers = trees * vectors * all_bins * (shape.TRANSFER_BYTES + 4 * ring.SUM_BITS / 8)
         traffic = plan.fits * hints + uploads + offers
-        memory = all_bins * ring.N * 16 + (100 + _SPECTRUM_BYTES * len(partner_bins)) * rows
+        memory = all_bins * ring.N * 16 + len(partner_bins) * rows * _SPECTRUM_BYTES
+        memory += min(_PADS_AHEAD_BYTES, 16 * vectors * rows)
+        unit = slowness()
         partners = [unit * work for work in partners]
         return Cost(unit * active, partners, traffic, memory, unit * serial)
-
-
-@cache
-def _transform_seconds() -> float:
-    """Time one coefficient's inverse FFT.
-
-    It is sampled for some tenths of a second, so that one busy moment does not set the estimate.
-    """
-    times = []
-    spectra = np.zeros((ring.LIMBS, ring.N // 2), complex)
-    for _ in range(5000):
-        start = time.thread_time()
-        np.fft.ifft(spectra, out=spectra)
-        times.append(time.thread_time() - start)
-    return float(np.median(times)) / ring.N

@@ -26,10 +26,12 @@ from protocol.crypto.paillier.timing import (
     TERM,
     reply_seconds,
 )
-from protocol.crypto.placed_bins import BLOCK_ROWS
 from protocol.crypto.transfer import Sender
 
 _JOINT_BINS = 0.55  # additions for a row and column, since columns are summed in twos
+_OVERHEAD = 1.2  # packing, checking and sending, beside the arithmetic on ciphertexts
+_TABLE_BYTES_A_PAD = 1000  # the tables of randomisers grow with the pads that they will serve
+_STOCK_ROWS = 2**18  # whose randomisers are made ahead
 # Seconds of the work on plain integers, which is small beside the rest.
 _DIGIT_SECONDS = 1e-8  # to mask, pack and unpack one
 _ADDING_SECONDS = 3e-10  # a digit to one column's bin
@@ -72,7 +74,7 @@ class PaddedPaillier:
         batches = self._batches(plan)
         vectors = self._vectors(plan)
         all_bins = sum(map(sum, partner_bins))
-        batch_unit = batches * reply_seconds(self.key_bits)
+        batch_unit = batches * reply_seconds(self.key_bits) * _OVERHEAD
 
         active = batch_unit * (rows * ENCRYPTION + all_bins * DECRYPTION)
         partners = []
@@ -87,7 +89,8 @@ class PaddedPaillier:
         entry_bytes = batches * ciphertext + vectors * plan.bits / 8
         uploads = rows * (entry_bytes + trees * (self.depth - 1) * shape.TRANSFER_BYTES)
         traffic = len(partner_bins) * uploads + all_bins * entry_bytes
-        memory = TABLE_BYTES + min(rows, 3 * BLOCK_ROWS) * ciphertext * 1.7 + 100 * rows
+        tables = min(TABLE_BYTES, batches * rows * _TABLE_BYTES_A_PAD)
+        memory = tables + min(rows, _STOCK_ROWS) * ciphertext
         return Cost(active, partners, traffic, memory, serial)
 
     def _vectors(self, plan: Plan) -> int:
