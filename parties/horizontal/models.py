@@ -17,11 +17,15 @@ class HorizontalModel(ABC):
 
     A row has one margin for a binary or numeric label, and otherwise one for each class. The model
     does not compute the loss: it gets the loss's derivatives from `slopes(margins)`.
+
+    A subclass may also set these attributes, which are 0 by default:
+
+    buffers: How many weights at the end of the vector `gradient` changes itself, such as running
+        means.
+    intercepts: How many weights before the buffers are exempt from `reg_lambda`.
     """
 
-    # How many weights at the end of the vector `gradient` changes itself, such as running means.
     buffers = 0
-    # How many weights before the buffers are exempt from reg_lambda.
     intercepts = 0
 
     @abstractmethod

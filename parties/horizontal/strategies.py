@@ -10,10 +10,16 @@ class Strategy:
 
     Weights are one flat array. An update points in the direction in which its client wants them to
     move: it is the client's weights minus the server's or, in fedsgd, the negative gradient.
+
+    A subclass may also set these attributes:
+
+    state: The arrays that checkpoints keep and a resumed run restores. Their shapes must not
+        change.
+    min_clients: A round with fewer updates than this leaves the model as it was.
     """
 
-    state: Sequence[np.ndarray] = ()  # arrays that checkpoints keep; their shapes must not change
-    min_clients = 1  # a round with fewer updates leaves the model as it was
+    state: Sequence[np.ndarray] = ()
+    min_clients = 1
 
     def start(self, weights: np.ndarray) -> None:
         """Set up `state` for the first weights. A resumed run then fills it from its checkpoint."""

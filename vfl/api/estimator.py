@@ -62,7 +62,10 @@ class Estimator:
         return {name: getattr(self, name) for name in self._defaults}
 
     def set_params(self, **parameters: Any) -> Self:
-        """Change parameters for the next `fit`. A wrong one raises InputError and changes none."""
+        """Change parameters for the next `fit`. A wrong one raises InputError and changes none.
+
+        XGBoost's spellings work too, but not with None, because its defaults differ from ours.
+        """
         if parameters.get("random_state", 0) is None:  # as in scikit-learn, any seed will do
             del parameters["random_state"]
         for alias, value in parameters.items():

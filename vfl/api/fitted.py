@@ -39,7 +39,10 @@ class Fitted(Estimator):
         return export_model(self._folder().path.parent, out)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write the run folder, which the `vfl` command and `vfl.load` read."""
+        """Write the run folder, which the `vfl` command and `vfl.load` read.
+
+        After a fit with a `job`, it holds only this party's share of the model.
+        """
         saving.copy_run(self._folder(), Path(path), overwrite)
 
     def report(self, out: PathLike = "report.html", party: str | None = None) -> Path:
@@ -49,11 +52,21 @@ class Fitted(Estimator):
         return write_report(self._folder(party).path, Path(out))
 
     def summary(self, party: str | None = None) -> RunSummary:
-        """Return what one party knows about the run: by default, the active party or the server."""
+        """Return what one party knows about the run: by default, the active party or the server.
+
+        Its `facts` are the figures that `vfl train` prints. Its `tables` hold the rows of the run's
+        CSV files by name, such as "coefficients" or "points". Its other members are the keys of
+        summary.json.
+        """
         return self._folder(party).summary()
 
     def history(self) -> pd.DataFrame:
-        """Return the metrics after each tree, round or step."""
+        """Return the metrics after each tree, round or step.
+
+        For vertical trees, `leaf_purity` is the fraction of training rows that belong to the
+        commonest class of their leaf. Clients' AUC and KS come from a histogram of scores, so they
+        differ slightly from the exact values.
+        """
         summary = self.summary()
         steps = pd.RangeIndex(1, len(summary.history) + 1, name=summary.unit)
         return pd.DataFrame(summary.history, index=steps)
@@ -65,7 +78,13 @@ class Fitted(Estimator):
         return pd.DataFrame(rows)
 
     def importance(self, party: str | None = None) -> pd.Series:
-        """Return the importance of a party's columns and, at the active party, of each partner."""
+        """Return the importance of a party's columns and, at the active party, of each partner.
+
+        For trees it is the gain of the splits. A passive party knows no gains, so it counts its
+        splits. For hetero-LR it is the mean size of a column's contribution to the margin. For a
+        linear model of clients it is the size of the coefficient times the column's deviation, or
+        the spread of the categories' coefficients.
+        """
         return _importance(self.summary(party)).sort_values(ascending=False, kind="stable")
 
     def __repr__(self) -> str:
@@ -131,7 +150,10 @@ class Fitted(Estimator):
 
     @property
     def best_iteration_(self) -> int:
-        """The last round of trees that the model keeps, counted from 0 as XGBoost does."""
+        """The last round of trees that the model keeps, counted from 0 as XGBoost does.
+
+        With early stopping, that is the best round.
+        """
         forest = self._folder().contents().forest
         if forest is None:
             raise _NotAvailableError("only trees have a best iteration")

@@ -293,10 +293,26 @@ class Classifier(ClassifierMixin, _Learner):
         columns of X that go to a partner, as names, positions or a slice. X then needs no id.
     job, name, identity: In place of `passive`, this organisation's side of a job file.
     id: The column or columns on which the parties' rows are matched.
-    if_unmatched: What becomes of a row that a partner lacks. "local" scores it with a model of
-        your own columns, and raises InputError where there is none. "raise" adds no such model.
-        "prior" gives it the average of the training labels.
+    if_unmatched: What becomes of a row that a partner lacks. "local" scores it with a model of your
+        own columns, and raises InputError where there is none. "raise" adds no such model. "prior"
+        gives it the average of the training labels.
     options, settings: Private settings for all parties, and single parties' own.
+
+    With a `job`, all parties must agree on a local model, so the estimator or the job file must set
+    `unmatched="local"`. A call in which no row at all is matched raises InputError, because the ids
+    then mostly differ in form. A local model still scores such a call if it has under 20 rows, or
+    if you set `unmatched="local"` yourself.
+
+    After `fit` it has these attributes:
+
+    model_: The fitted `vfl.Model`, for `explain`, `report` and `save`.
+    classes_: The labels of y. `class_weight` and `positive_label` name them as y does.
+    prior_: The classes' frequencies in y, by weight. A regressor's is the mean of y.
+
+    An estimator and its clones share one set of processes. `clone`, `copy.deepcopy` and the workers
+    of `n_jobs` keep the partners' tables, but a pickle leaves out any DataFrame, and any URL that
+    may hold a password. So give paths if the estimator lies deep inside a pipeline, or if joblib's
+    backend is neither its default nor threads.
     """
 
     _classifies = True
@@ -337,6 +353,7 @@ class Classifier(ClassifierMixin, _Learner):
         return self._filled(probabilities)
 
     def predict(self, X: Any) -> np.ndarray:
+        """Return each row's most probable class."""
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
@@ -364,6 +381,7 @@ class Regressor(RegressorMixin, _Learner):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
+        """Return each row's predicted number."""
         scores = self._scores(X)
         return self._filled(scores["prediction"].to_numpy(float, copy=True))
 

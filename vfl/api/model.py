@@ -55,12 +55,35 @@ if TYPE_CHECKING:
 class Model(Fitted):
     """The base class of every algorithm's model, which trains it and uses it on new rows.
 
-    A table is a DataFrame or a path. Several come as a list, or as a dict that names the parties.
-    Further keywords, such as `id`, `label` or `drop`, are private settings for all parties, and
-    `settings` holds single parties' own, as in `{"telco": {"id": "msisdn"}}`.
+    A table is a DataFrame, a path or a URL. The methods that take tables share these arguments:
 
-    With a `job` file and an `identity` in place of `passive`, this process is one organisation,
-    the active party unless `name` says otherwise, and its partners run elsewhere.
+    active: The table of the party that has the label.
+    passive: The partners' tables, as one table or a list. A dict also names the parties, as in
+        `{"telco": telco}`, and so does a dict of one table for `active`.
+    data: The one table or array to score with a model that clients trained. For a model that was
+        trained with a job file, it is this party's table.
+    job, name, identity: In place of `passive`, a job file whose other parties run elsewhere. This
+        process is its active party or server, unless `name` says otherwise. Its private key is in
+        `keys/` beside that file, unless `identity` names another place.
+    shared: Any further keyword, such as `id`, `label` or `drop`, is a private setting for all
+        parties. A column that it names is for whoever has it.
+    settings: Single parties' own private settings, each as a dict or a file: `{"telco": {"id":
+        "msisdn"}}`.
+    keep_index: A result has the order and the index of your DataFrame. With False, its rows are
+        numbered from 0.
+
+    With a `job`, the class chooses the algorithm, and the parameters that you gave it go over the
+    file's. The model remembers the job, the identity and machine settings such as `wait`, and a
+    loaded model remembers the first two. This process listens only during a call, and parallel
+    calls on one job file take turns.
+
+    Without a `job`, a vertical model keeps its parties' processes between calls, so that the next
+    call need not wait for Python to start. Every call still reads its tables anew. The processes
+    end when the model is closed or collected, when a call fails, and when your program ends. At
+    most three sets of them wait in one program.
+
+    A pickle or a copy of a model has no processes. It holds the whole run folder if the model was
+    fitted without `out`, and otherwise that folder's path.
     """
 
     _search: dict[str, Any] | None = None  # while `vfl.tune` fits this model
@@ -91,11 +114,19 @@ class Model(Fitted):
     ) -> Self:
         """Train, with each party in its own process.
 
-        Without `out`, the run folder is a temporary one, which `save` copies. Clients that are
-        `(X, y)` arrays, or that train a model object, run as threads of this process instead.
-
-        `callbacks` follow XGBoost's `TrainingCallback`, and can stop vertical SecureBoost. They run
-        in this process, as does a function that was given as `objective` or `eval_metric`.
+        clients: In place of `active` and `passive`, the tables of parties that hold different rows.
+            A client may also be a pair of arrays `(x, y)`, where x has no missing value. Such
+            clients, and those that train a model object, run as threads of this process.
+        validation: Rows to validate on: the active party's table, a list in the parties' order, or
+            a dict.
+        out: The run folder. Without it the model lives in a temporary one, which `save` copies.
+        resume, overwrite: Go on with the run in `out`, or replace it.
+        init_model: A fitted `SecureBoost`, or its folder, to which `trees` more rounds are added.
+            Its private settings carry over, and its scheme and key size are never weakened.
+        callbacks: Objects that follow XGBoost's `TrainingCallback`, and can stop vertical
+            SecureBoost. They run in this process, as does a function that was given as `objective`
+            or `eval_metric`.
+        verbose: False hides the progress, and turns warnings into Python's.
         """
         if resume and out is None:
             raise InputError("resume needs `out`, the folder of the interrupted run")
@@ -148,9 +179,9 @@ class Model(Fitted):
     ) -> pd.DataFrame:
         """Score new rows, and return the table that `vfl predict` would write.
 
-        A model trained by clients takes one table, or an array, as `data`. One that was trained
-        with a job file remembers it, and takes this party's table as `data`. The result has your
-        DataFrame's index. With `keep_index=False` its rows are numbered from 0.
+        Ids keep the type that your DataFrame gave them, and labels that are whole numbers or
+        booleans come back as such. A row that a partner lacks has missing values, unless a local
+        model scores it.
         """
         table = _table(active) if data is None else data
         with self._runner(data, active, passive, job, settings, shared) as runner:
@@ -256,11 +287,23 @@ class Model(Fitted):
     ) -> Evaluation:
         """Measure how far new rows have moved from training and, with labels, the scores' quality.
 
-        `by` names a column of periods, and `groups` one whose groups are compared for fairness.
-        `cutoff` approves the rows whose probability is at most that or, on a scorecard, those with
-        at least that many points. The tables `groups`, `disparities` and `swaps` hold the results.
+        by: A column of up to 60 periods or segments, for each of which the figures are repeated.
+        groups: A column whose groups are compared for fairness.
+        cutoff: Approves the rows whose probability is at most this or, on a scorecard, those with
+            at least this many points.
+        against: Another model, or its folder, to compare with on the same rows.
+        max_drift: The stability index past which something has moved. Default: 0.25.
+        out: A folder for the report. Without it, nothing is written.
 
-        `against` is another model to compare with. With `out`, a report is written there.
+        If the table has labels, rows that trained or calibrated a model are left out, unless
+        `keep_training_rows=True`. The result has these members:
+
+        moved: A line for each score, partner or column that has moved.
+        facts: The figures that `vfl evaluate` prints, such as `facts["score psi"]`.
+        table: `table(name)` returns a DataFrame, which is empty if the review has no such table.
+            The names include `drift`, `periods`, `metrics`, `gains`, `comparison`, `groups`,
+            `disparities` and `swaps`.
+        report: The path of the page, if one was written.
         """
         fields: dict[str, Any] = {"by": by, "against": _run_of(against), "out": out}
         fields |= {"groups": groups, "cutoff": cutoff}
@@ -286,7 +329,14 @@ class Model(Fitted):
     ) -> Self:
         """Return a new model, whose probabilities match these rows' labels or `target_rate`.
 
-        This one stays as it is. Without `out`, the new run folder is a temporary one.
+        The model must be binary, and this one stays as it is.
+
+        method: "platt" fits a line through the log-odds, and "isotonic" a rising curve. The default
+            is "platt", unless `target_rate` stands alone. Rows that trained the model are left out,
+            unless `keep_training_rows=True`.
+        target_rate: The mean probability to give these rows. It needs no labels.
+        out, overwrite: The new run folder, and whether to replace a run there. Without `out`, the
+            folder is a temporary one.
         """
         scratch, new_run = _new_run(out)
         request = build(
@@ -305,7 +355,10 @@ class Model(Fitted):
         return calibrated._attach(new_run)
 
     def close(self) -> None:
-        """End the parties' processes, which wait between calls. A later call starts them again."""
+        """End the parties' processes, which wait between calls. A later call starts them again.
+
+        Leaving a `with` block on the model does the same.
+        """
         self._pool.close()
 
     def __enter__(self) -> Self:

@@ -23,9 +23,13 @@ def partition(
 ) -> list[Any]:
     """Deal rows out to clients: arrays as (x, y) pairs, or a DataFrame and its label's name.
 
-    iid: equal parts at random. shards: each client gets `shards` runs of the rows sorted by
-    label. dirichlet: each class is divided in proportions drawn from Dirichlet(`alpha`). affine:
-    iid, then each client's inputs become L x + d, with L - I and d random of norm `shift`.
+    The schemes are:
+
+    iid: Equal parts at random.
+    shards: Each client gets `shards` runs of the rows sorted by label.
+    dirichlet: Each class is divided in proportions that are drawn from Dirichlet(`alpha`).
+    affine: As iid, and then each client's inputs become L x + d, where L - I and d are random and
+        have the norm `shift`. It takes only arrays.
     """
     x = as_pandas(x)
     is_frame = isinstance(x, pd.DataFrame)

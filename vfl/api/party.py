@@ -56,17 +56,23 @@ def run_party(
 ) -> RunSummary | pd.DataFrame | Evaluation | Screening | dict[str, Any] | None:
     """Take part in the job file `job` as the party `name`, in this process, like `vfl party`.
 
-    `private` takes `data` (a path, a DataFrame or a client's `(X, y)`), `identity`, `out`, `id`,
-    `label` and any other private setting, over those in the file `settings`. A server may pass
-    its own `strategy`, a `vfl.Strategy`.
+    task: What all parties do.
+    private: Any further keyword is a private setting. Among them are `identity`, `out`, `id`,
+        `label` and `data`, which is a table or a client's `(X, y)`.
+    settings: A TOML file of private settings, which those keywords go over.
+    resume, overwrite, init_model, verbose, keep_index: As for `vfl.Model`.
+    scores: A file to which predicting and explaining also write their results.
+    model: This party's own copy of a torch module or a `vfl.HorizontalModel`. Training starts from
+        the weights of the server's copy.
+    strategy: The server's own `vfl.Strategy`. Clients pass none.
+    top: As for `Model.explain`.
+    by, groups, cutoff, against, max_drift: As for `Model.evaluate`. Screening also takes `by`.
+    method, target_rate: As for `Model.calibrate`.
+    results: The folder for an evaluation's report, or for the calibrated run.
 
-    Training returns this party's summary. Predicting and explaining return a DataFrame to the
-    party that gets the results, also written to `scores` if given, and None to a passive party.
-    It has your DataFrame's index. With `keep_index=False` its rows are numbered from 0.
-
-    The keywords from `top` on are the options of `vfl explain`, `vfl evaluate` and `vfl calibrate`,
-    with `results` for their `--out`. Evaluating returns this party's result, and calibrating its
-    figures. Screening also takes `by`, and returns what this party found.
+    Training returns this party's summary. Predicting and explaining return a DataFrame, or None at
+    a passive party. Evaluating and screening return what `Model.evaluate` and `vfl.screen` do, as
+    this party sees it. Calibrating returns a dict of its figures.
     """
     stated = (read_settings(settings) if settings else {}) | private
     agreed = load_job(job)

@@ -36,6 +36,13 @@ def screen(
 
     With a `job` file and an `identity` in place of `passive`, this process is the active party and
     the parameters are the file's.
+
+    The result has these members:
+
+    columns: A DataFrame with a row for each column, like columns.csv.
+    correlation: A DataFrame of the correlations between the columns, which are named PARTY:COLUMN.
+    stability: A DataFrame of each column's stability index in each period, against the first.
+    exclude: The columns that `min_iv` and `max_correlation` leave out, for a model's `exclude`.
     """
     parameters = {key: options.pop(key) for key in SCREENING_FIELDS if key in options}
     named = active_table(active)

@@ -113,12 +113,28 @@ def simulate(
 ) -> Simulation:
     """Train on `clients`, each a pair of arrays (x, y), a DataFrame or a path.
 
-    `model` is a built-in model's name, a torch module, which is trained in place, or a
-    HorizontalModel. `strategy` is the server's own way to combine and apply updates.
-    `test` is rows like a client's, on which each round's model is measured.
-    `stragglers` is the fraction of each round's clients that finish only a random part of their
-    steps. `local_steps` is one number, or one for each client. `settings` are the algorithm's
-    parameters and the options for reading tables, such as `label`.
+    All parties are threads of this process, and nothing is written. Two clients need no consent.
+
+    algorithm: A horizontal algorithm's name, such as "fedavg".
+    model: A built-in model's name, a `vfl.HorizontalModel`, or a torch module, which is trained in
+        place. A module returns a logit for each class, or one value for a binary label or a number.
+        Its buffers are averaged too.
+    strategy: The server's own `vfl.Strategy`.
+    test: Rows like a client's, on which each round's model is measured. With `evaluate_attacks`,
+        the last model is attacked on them.
+    stragglers: The fraction of each round's clients that finish only a random part of their steps.
+    local_steps: The steps in a round: one number, or one for each client.
+    settings: Any further keyword is a parameter of the algorithm, `allow_categories`, or an option
+        for reading tables, such as `label`.
+
+    An array x has shape (rows, ...) and no missing value. One of two dimensions is standardised by
+    column, and images share one mean and deviation. The result has these members:
+
+    history: A dict of metrics for each round, such as `history[-1]["test_accuracy"]`.
+    facts: The figures of the server's summary, such as the `epsilon` that was spent.
+    weights: The model's flat weights. Trees have none.
+    warnings: The text of each warning.
+    predict: `predict(data)` scores an array or a table, and returns a DataFrame.
     """
     settings = {name: value for name, value in settings.items() if value is not None}
     consents = {name: settings.pop(name) for name in _CONSENTS if name in settings}

@@ -27,10 +27,19 @@ def tune(
 ) -> M:
     """Search for the best parameters on one alignment, and return a new model fitted with them.
 
-    `model` has the parameters that all trials share, and is left as it is. `grid` has values to
-    try, as in `{"depth": [2, 3, 4]}`, and `ranges` has ends to draw between, as in
-    `{"learning_rate": (0.03, 0.5, "log")}`. Further keywords are those of `fit`. The result's
-    `leaderboard()` has a row for each trial.
+    model: A vertical model with the parameters that all trials share. It is left as it is.
+    grid: Values to try in every combination, as in `{"depth": [2, 3, 4]}`.
+    ranges: Ends to draw between, as in `{"subsample": (0.5, 1)}`. With a third item "log", values
+        are drawn evenly by ratio.
+    trials: How many trials to draw, up to 1,000. Default: the whole grid, or 10 with a range.
+    folds: Score each trial on this many folds, and train the winner on all rows.
+    walk_forward: In place of folds, score on this many periods of the setting `split_by`, each by a
+        model of the periods before it. A row without a date counts as the earliest.
+    metric: What ranks the trials. Default: any `eval_metric`, or else one that suits the objective.
+    patience: Stop after this many trials in a row without a new best.
+    fit: Any further keyword is one of `Model.fit`.
+
+    The result has the winner's parameters, and its `leaderboard()` has a row for each trial.
     """
     if not isinstance(model, Model):
         raise InputError(f"tune takes a model such as vfl.SecureBoost(), not {model!r}")

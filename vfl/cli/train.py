@@ -72,6 +72,9 @@ def train(
     them, as in `--passive telco=telco.csv`. A setting is for all parties (`--encoding gbk`) or for
     one (`--id telco=msisdn`). Columns named for all, as in `--drop zip,phone`, are for whoever has
     them. Defaults are in square brackets.
+
+    With --init-model, the parties need the columns that they had, and their private settings carry
+    over. The earlier model's scheme and key size are never weakened.
     """
     request = TrainRequest(
         resume=resume, overwrite=overwrite, init_model=str(init_model) if init_model else None
