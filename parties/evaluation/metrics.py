@@ -21,11 +21,14 @@ def evaluate(
     y: np.ndarray,
     outputs: np.ndarray,
     weights: Weights = None,
+    offsets: np.ndarray | None = None,
+    *,
     also: str | None = None,
 ) -> dict[str, float]:
     """Return the usual metrics for the target, without those that are undefined on these rows.
 
-    `also` names a metric to include although it is not usual for the target, if it suits it.
+    `offsets` are those that the outputs include. `also` names a metric to measure although it is
+    not usual for the target, if it suits it.
     """
     if not len(y):
         return {}
@@ -40,7 +43,7 @@ def evaluate(
     if target.objective in LOG_LINKED or also == "deviance":
         values["deviance"] = deviance(target, y, outputs, weights)
     if target.objective in LOG_LINKED or (also == "gini" and has_amounts):
-        values["gini"] = gini(y, outputs, weights)
+        values["gini"] = gini(y, outputs, weights, exposures_of(target, offsets))
     others = [rmse, mae] if has_amounts else [concordance, cox_nloglik]
     for metric in [logloss, accuracy, f1] if target.classes else others:
         values[metric.__name__] = metric(y, outputs, weights)
@@ -94,11 +97,30 @@ def lorenz_curve(
     return _cumulative_shares(rank, weights), _cumulative_shares(rank, weights * y)
 
 
-def gini(y: np.ndarray, outputs: np.ndarray, weights: Weights = None) -> float:
+def exposures_of(target: Target, offsets: np.ndarray | None) -> np.ndarray | None:
+    """Return each row's exposure, of which its offset is the logarithm, if the model has such."""
+    if offsets is None or target.objective not in LOG_LINKED:
+        return None
+    return np.exp(offsets)
+
+
+def rates(amounts: np.ndarray, exposures: np.ndarray) -> np.ndarray:
+    """Return predicted amounts for one unit of exposure, in the same shape."""
+    # Rows of one leaf must tie again, although the division is off in the last digits.
+    return (amounts.T / exposures).T.astype(np.float32).astype(np.float64)
+
+
+def gini(
+    y: np.ndarray, outputs: np.ndarray, weights: Weights = None, exposures: np.ndarray | None = None
+) -> float:
     """Return the normalised Gini coefficient, which for a binary label is 2 * AUC - 1.
 
     It is the area between the diagonal and the Lorenz curve, over that area for a perfect order.
+    With `exposures` it ranks rates, weighted by exposure, so knowing the exposure earns nothing.
     """
+    if exposures is not None:
+        weights = exposures if weights is None else weights * exposures
+        return gini(y / exposures, rates(outputs, exposures), weights)
     counted = y if weights is None else y[weights > 0]
     if not len(counted) or counted.min() == counted.max():
         return math.nan

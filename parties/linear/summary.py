@@ -136,23 +136,29 @@ def for_active(
     if len(margins.training):
         weights = None if training.weights is None else training.weights[margins.scored]
         y = problem.y[margins.scored]
+        offsets = None if training.offsets is None else training.offsets[margins.scored]
         outputs = target.outputs(margins.training)
         statistics |= {
             f"train {metric}": value
-            for metric, value in evaluate(target, y, outputs, weights).items()
+            for metric, value in evaluate(target, y, outputs, weights, offsets).items()
         }
     held_out = None
     if len(validation):
         y = target.encode(validation.labelled())
         outputs = target.outputs(margins.validation)
         weights = validation.weights
+        offsets = validation.offsets
         statistics |= {
             f"validation {metric}": value
-            for metric, value in evaluate(target, y, outputs, weights).items()
+            for metric, value in evaluate(target, y, outputs, weights, offsets).items()
         }
         baseline = target.outputs(margins.baseline).tolist()
         held_out = Validation(
-            y.tolist(), outputs.tolist(), baseline, None if weights is None else weights.tolist()
+            y.tolist(),
+            outputs.tolist(),
+            baseline,
+            None if weights is None else weights.tolist(),
+            None if offsets is None else offsets.tolist(),
         )
         if validation.offsets is not None:
             held_out.offsets = validation.offsets.tolist()

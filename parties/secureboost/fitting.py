@@ -211,8 +211,7 @@ class Fitter:
         outputs = self._target.outputs(margins)
         result: dict[str, float] = {}
         for part, rows in self._rows.items():
-            weights = None if self._table.weights is None else self._table.weights[rows]
-            values = self._measure(self.y[rows], outputs[rows], weights)
+            values = self._measure(rows, outputs[rows])
             result |= {f"{part}_{name}": value for name, value in values.items()}
         if target.classes:
             y = self.y[self.training].astype(int)
@@ -220,12 +219,14 @@ class Fitter:
             result["leaf_purity"] = float(np.mean(purities))
         return result
 
-    def _measure(
-        self, y: np.ndarray, outputs: np.ndarray, weights: np.ndarray | None
-    ) -> dict[str, float]:
+    def _measure(self, rows: np.ndarray, outputs: np.ndarray) -> dict[str, float]:
         """Return the metrics of some rows. One that the user chose comes first, to be displayed."""
+        table = self._table
+        y = self.y[rows]
+        weights = None if table.weights is None else table.weights[rows]
+        offsets = None if table.offsets is None else table.offsets[rows]
         watched = self._stopping.metric
-        values = metrics.evaluate(self._target, y, outputs, weights, also=watched)
+        values = metrics.evaluate(self._target, y, outputs, weights, offsets, also=watched)
         if not values:
             return values
         if loss := self._method.own_loss:

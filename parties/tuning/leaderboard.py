@@ -91,7 +91,8 @@ class Leaderboard:
         weights = None if validation.weights is None else np.array(validation.weights)
         y = np.array(validation.labels)
         outputs = np.array(validation.outputs)
-        measured = metrics.evaluate(self._target, y, outputs, weights, also=self.metric)
+        offsets = None if validation.offsets is None else np.array(validation.offsets)
+        measured = metrics.evaluate(self._target, y, outputs, weights, offsets, also=self.metric)
         if custom := self._hooks.plan.metric:
             measured[custom] = self._hooks.measure(y, outputs, weights)
         rounds = int(summary.facts.get("best round", len(summary.history)))

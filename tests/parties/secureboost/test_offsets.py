@@ -5,9 +5,20 @@ import pytest
 
 from parties.core.context import Progress
 from parties.core.holdout import fold_numbers
+from parties.evaluation.metrics import gini
 from parties.trees import walk
 from protocol.errors import InputError
-from tests.helpers.trees import ask, boost, boost_open, fit_xgboost, matrix, sample, table, train
+from tests.helpers.trees import (
+    ask,
+    boost,
+    boost_open,
+    fit_plain,
+    fit_xgboost,
+    matrix,
+    sample,
+    table,
+    train,
+)
 
 
 def rows_of(objective, rows=160):
@@ -94,3 +105,12 @@ def test_a_model_that_is_far_from_its_labels_level_says_what_to_add_to_the_offse
 def test_what_an_offset_does_not_go_with(settings, text):
     with pytest.raises(InputError, match=text):
         train(two_tables(*rows_of("multiclass", 40)), boost_open(**settings))
+
+
+def test_the_recorded_gini_gives_no_credit_for_the_exposure():
+    frame, _, offsets = rows_of("poisson")
+    claims = np.random.default_rng(0).poisson(3 * np.exp(offsets)).astype(float)
+    no_splits = boost(objective="poisson", trees=1, gamma=1e9)
+    fit, outputs = fit_plain(table(frame, claims, offsets=offsets), no_splits)
+    assert gini(claims, outputs) > 0.5
+    assert fit.history[0]["train_gini"] == pytest.approx(0, abs=1e-12)

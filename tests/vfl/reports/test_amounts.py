@@ -55,15 +55,15 @@ def test_a_resample_has_the_deviance_and_gini_of_its_rows(target):
     exposures = np.exp(rows.offsets)
     options = {"sample_weight": weights, "power": target.variance_power}
     assert found["deviance"] == pytest.approx(mean_tweedie_deviance(rows.y, predicted, **options))
-    assert found["gini"] == pytest.approx(gini(rows.y, predicted, weights))
     by_rate = gini(rows.y / exposures, (predicted / exposures).round(6), weights * exposures)
-    assert found["exposure_gini"] == pytest.approx(by_rate)
+    assert found["gini"] == pytest.approx(by_rate)
+    assert gini(rows.y, predicted, weights, exposures) == pytest.approx(by_rate)
 
 
-def test_knowing_only_the_exposure_earns_no_gini_by_exposure():
+def test_knowing_only_the_exposure_earns_no_gini():
     rows = claims(rates=[0.7])
-    found = rows.metrics(rows.outputs)
-    assert found["gini"] > 0.3 and found["exposure_gini"] == pytest.approx(0, abs=1e-12)
+    assert gini(rows.y, rows.outputs, rows.weights) > 0.3
+    assert rows.metrics(rows.outputs)["gini"] == pytest.approx(0, abs=1e-12)
 
 
 def test_bands_are_of_claims_per_exposure(monkeypatch):

@@ -16,7 +16,6 @@ from vfl.reports.report.held_out import HeldOut
 from vfl.reports.report.weighted_metrics import WeightedMetrics
 
 MIN_ROWS = 30  # with fewer rows, a bootstrap's intervals are too narrow
-_HIGHER_IS_BETTER = HIGHER_IS_BETTER | {"exposure_gini"}
 _MAX_RESAMPLES = 1000
 _MIN_RESAMPLES = 200
 _TOTAL_DRAWS = 30_000_000  # rows drawn in total, which sets the number of resamples
@@ -43,7 +42,7 @@ class Lift:
         if low <= 0 <= high:
             return "unclear"
         has_risen = low > 0
-        return "better" if has_risen == (self.metric in _HIGHER_IS_BETTER) else "worse"
+        return "better" if has_risen == (self.metric in HIGHER_IS_BETTER) else "worse"
 
 
 def compare(rows: HeldOut, seed: int) -> list[Lift]:

@@ -1,13 +1,12 @@
 """The labelled rows on which a report or an evaluation measures a model."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from parties.algorithm import Validation
-from parties.core.labels import LOG_LINKED, Target
-from parties.evaluation.metrics import evaluate, gini
+from parties.core.labels import Target
+from parties.evaluation.metrics import evaluate, exposures_of, rates
 
 
 @dataclass(frozen=True)
@@ -39,17 +38,11 @@ class HeldOut:
 
     @property
     def exposures(self) -> np.ndarray | None:
-        """Each row's exposure, of which its offset is the logarithm, if the model has such."""
-        if self.offsets is None or self.target.objective not in LOG_LINKED:
-            return None
-        return np.exp(self.offsets)
+        return exposures_of(self.target, self.offsets)
 
     def rates(self, outputs: np.ndarray) -> np.ndarray:
         """Return the model's or the baseline's `outputs` for one unit of any exposure."""
-        if self.exposures is None:
-            return outputs
-        # Rows of one leaf must tie again, although the division is off in the last digits.
-        return (outputs / self.exposures[:, None]).astype(np.float32).astype(np.float64)
+        return outputs if self.exposures is None else rates(outputs, self.exposures)
 
     def per_exposure(self) -> "HeldOut":
         """Return the rows as rates, weighted by their exposure. Without one, nothing changes."""
@@ -67,8 +60,4 @@ class HeldOut:
 
     def metrics(self, outputs: np.ndarray) -> dict[str, float]:
         """Return the metrics of the model's or the baseline's `outputs` that are defined here."""
-        values = evaluate(self.target, self.y, outputs, self.weights)
-        if self.exposures is not None:
-            rates = self.per_exposure()
-            values["exposure_gini"] = gini(rates.y, self.rates(outputs), rates.weights)
-        return {name: value for name, value in values.items() if math.isfinite(value)}
+        return evaluate(self.target, self.y, outputs, self.weights, self.offsets)

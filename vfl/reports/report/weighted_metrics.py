@@ -52,10 +52,8 @@ def _of_numbers(rows: HeldOut, outputs: np.ndarray) -> list[_Measure]:
     if rows.target.objective in LOG_LINKED:
         if (power := rows.target.variance_power) is not None:
             measures.append(_mean("deviance", unit_deviances(rows.y, predicted, power)))
-        if (exposures := rows.exposures) is not None:
-            rates = rows.rates(outputs)[:, 0]
-            measures.append(_gini("exposure_gini", rows.y / exposures, rates, exposures))
-        measures.append(_gini("gini", rows.y, predicted, np.ones(len(predicted))))
+        exposures = np.ones(len(predicted)) if rows.exposures is None else rows.exposures
+        measures.append(_gini(rows.y / exposures, rows.rates(outputs)[:, 0], exposures))
     errors = predicted - rows.y
     squares = errors**2
 
@@ -107,7 +105,7 @@ def _merged_ranks(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return np.append(0, np.cumsum(~joins))[rank]
 
 
-def _gini(name: str, y: np.ndarray, scores: np.ndarray, exposures: np.ndarray) -> _Measure:
+def _gini(y: np.ndarray, scores: np.ndarray, exposures: np.ndarray) -> _Measure:
     """Prepare the normalised Gini coefficient, which needs two different labels."""
     by_score = np.unique(scores, return_inverse=True)[1]
     by_label = np.unique(y, return_inverse=True)[1]
@@ -122,7 +120,7 @@ def _gini(name: str, y: np.ndarray, scores: np.ndarray, exposures: np.ndarray) -
         if not np.ptp(by_label[weights > 0]):
             return {}
         weights = weights * exposures
-        return {name: area(by_score, weights) / area(by_label, weights)}
+        return {"gini": area(by_score, weights) / area(by_label, weights)}
 
     return measure
 

@@ -11,7 +11,6 @@ METRICS = {
     "concordance": "Concordance",
     "cox_nloglik": "Partial log-loss",
     "deviance": "Deviance",
-    "exposure_gini": "Gini by exposure",
     "gini": "Gini",
     "loss": "Loss",
     "logloss": "Log-loss",
