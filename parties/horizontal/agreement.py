@@ -7,7 +7,7 @@ sums that need every client, so a client that drops out here stops the run.
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, replace
 from fractions import Fraction
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -35,6 +35,7 @@ from protocol.messages.horizontal import (
     MomentsRequest,
     NamesRequest,
     NoRows,
+    Objective,
 )
 from protocol.text import Option, Text
 from protocol.transport.channel import Channel
@@ -155,7 +156,7 @@ def lead_agreement(
 
     agreement = Agreement(
         encoding=Encoding(tuple(feature(name, kind) for name, kind in kinds.items()), first.shape),
-        objective=target.objective,
+        objective=cast(Objective, target.objective),  # the parameters refuse any other
         label=target.label,
         classes=target.classes,
         class_totals=totals,

@@ -219,7 +219,7 @@ class Fitter:
             result["leaf_purity"] = float(np.mean(purities))
         return result
 
-    def _measure(self, rows: np.ndarray, outputs: np.ndarray) -> dict[str, float]:
+    def _measure(self, rows: np.ndarray | slice, outputs: np.ndarray) -> dict[str, float]:
         """Return the metrics of some rows. One that the user chose comes first, to be displayed."""
         table = self._table
         y = self.y[rows]

@@ -22,7 +22,7 @@ def export(
     The file shows every party's column names and thresholds, so it takes all their folders.
 
     A column name that two parties use becomes PARTY.NAME. Give XGBoost a category that training
-    never saw as a missing value.
+    never saw as a missing value, and a model's offset column as its base_margin.
     """
     from vfl.reports.export import export_model
 

@@ -56,6 +56,7 @@ def export_model(run: str | os.PathLike[str], out: str | os.PathLike[str]) -> li
     """Write the model as JSON or UBJSON, and return the names of its features in order.
 
     Every party's folder must be inside `run`. Handing a folder over is that party's consent.
+    A model with an offset needs that column as XGBoost's `base_margin`.
     """
     path = Path(out)
     refuse_input(path, [file for folder in party_folders(run) for file in folder.own_files()])
@@ -67,6 +68,10 @@ def export_model(run: str | os.PathLike[str], out: str | os.PathLike[str]) -> li
         raise InputError(f"exporting needs every party's folder, and {run} lacks the active one")
     if coordinator_contents.forest is None or coordinator_contents.target is None:
         raise InputError(f"only trees can be exported, and {run} holds {manifest.algorithm}")
+    if coordinator_contents.target.calibration and manifest.schema and manifest.schema.offset:
+        raise InputError(
+            "XGBoost would add the offset uncalibrated: export the run from before its calibration"
+        )
     forest = _calibrated(coordinator_contents.forest, coordinator_contents.target)
     parts: dict[str | None, Contents] = {None: coordinator_contents}
     for name, role in manifest.roles.items():

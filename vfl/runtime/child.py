@@ -42,6 +42,7 @@ class _Launcher(Host, Progress):
         self._outgoing = outgoing
         self._send_lock = threading.Lock()
         self._may_proceed = threading.Event()
+        self._call_lock = threading.Lock()
         self._answers: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._last_blinded: BlindedList | None = None
 
@@ -84,8 +85,9 @@ class _Launcher(Host, Progress):
             self._may_proceed.wait()
 
     def call_hook(self, call: Call) -> bytes:
-        self.send(pipe.HookCall(call))
-        return self._answers.get()
+        with self._call_lock:  # or one thread could take another's answer
+            self.send(pipe.HookCall(call))
+            return self._answers.get()
 
     def failed(self, error: BaseException) -> None:
         kind = type(error).__name__

@@ -86,6 +86,19 @@ def test_scores_explanations_and_the_export_have_the_offset_of_the_new_rows(tmp_
     np.testing.assert_allclose(exported.predict(rows), predictions, rtol=1e-4)
 
 
+def test_calibration_counts_the_offset_which_an_export_then_cannot_hold(tmp_path):
+    frame, y = sample(rows=200, missing=0)
+    prior = 2 * y + np.random.default_rng(0).normal(size=len(y))
+    tables = dealt(frame, y=y, prior=prior)
+    with vfl.SecureBoost(**SMALL | {"trees": 1}) as model:
+        model.fit(**tables, label="y", offset="prior", verbose=False)
+        with model.calibrate(**tables, method="platt", keep_training_rows=True) as calibrated:
+            probabilities = calibrated.predict(**tables)["probability"]
+    assert probabilities.mean() == pytest.approx(y.mean(), abs=0.01)
+    with pytest.raises(vfl.InputError, match="offset uncalibrated"):
+        calibrated.export(tmp_path / "model.json")
+
+
 def test_a_search_ranks_by_the_function_and_its_winner_keeps_it(tmp_path):
     frame, y = sample(rows=80, missing=0)
     model = vfl.SecureBoost(eval_metric=roc_auc_score, **SMALL | {"trees": 1})
