@@ -53,15 +53,18 @@ class RowDigests(msgspec.Struct, frozen=True):
         names = {column.name for column in table.columns}
         if not names.issuperset(self.columns) or (self.with_ids and not has_ids):
             return None
-        known = np.sort(np.frombuffer(self.digests, "<u8"))
-        wanted = digests(table, self.columns, self.with_ids)
-        if not len(known):
-            return np.zeros(len(table), bool)
+        return are_among(digests(table, self.columns, self.with_ids), self.digests)
+
+
+def are_among(wanted: np.ndarray, stored: bytes) -> np.ndarray:
+    """Return True for each of the `wanted` digests that is among the `stored` ones."""
+    known = np.sort(np.frombuffer(stored, "<u8"))
+    found = np.zeros(len(wanted), bool)
+    if len(known):
         order = wanted.argsort()  # searches in rising order stay in the cache
         wanted = wanted.take(order)
-        found = np.empty(len(table), bool)
         found[order] = known.take(np.searchsorted(known, wanted), mode="clip") == wanted
-        return found
+    return found
 
 
 def distinct(digests: np.ndarray) -> np.ndarray:

@@ -65,6 +65,7 @@ def train(
     resuming = bool(context.checkpoints.steps())
     table = history.without_used_rows(table, earlier, context.progress, resuming)
     whole, features = with_features(table, earlier.features if earlier else [])
+    hashed = history.HashedRows(whole)
     rows = align_active(whole, context)
     table = whole.take(rows)
     fraction = parameters.validation_fraction
@@ -112,12 +113,12 @@ def train(
     share = ActiveShare(
         target, features, _without_unused_rules(fit.forest), local, _hides(parameters, earlier)
     )
-    share.trained_on = history.trained_on(table, training, earlier)
+    share.trained_on = hashed.trained_on(rows[training], earlier)
     share.baseline = own_forest if keeps_baseline else None
     partners = [channel.peer for channel in context.peers("passive")]
     summary = summarise(share, fit, state.folds, whole, rows, partners)
-    # Where the share says which rows trained, the task records just those.
-    summary.profile = profile_of(table, fitter, fit, with_rows=share.trained_on is None)
+    used = _used_rows(share, hashed, whole, rows, parameters)
+    summary.profile = profile_of(table, fitter, fit, hashed.record(used))
     if summary.validation and history.is_unknown(earlier):
         summary.facts["validation caveat"] = history.UNKNOWN
     if (leak := fit.exposure.auc(fitter.y[training])) is not None:
@@ -249,6 +250,22 @@ def _after_folds(parameters: VerticalParameters, folds: list[Fold]) -> VerticalP
         rounds = round(sum(fold.rounds for fold in folds) / len(folds))
         return parameters.with_rounds(rounds)
     return parameters
+
+
+def _used_rows(
+    share: ActiveShare,
+    hashed: history.HashedRows,
+    whole: Table,
+    matched: np.ndarray,
+    parameters: VerticalParameters,
+) -> np.ndarray:
+    """Return the rows of `whole` that trained the model, or all `matched` if that is unknown."""
+    if share.trained_on is None:
+        return matched
+    used = hashed.with_ids(share.trained_on)
+    if share.local is not None:  # the local model trains on unmatched rows too
+        used |= ~held_out_rows(whole, parameters.validation_fraction, parameters.seed)
+    return used
 
 
 def _with_earlier_rounds(

@@ -10,7 +10,7 @@ import numpy as np
 from parties.core.context import Progress
 from parties.core.holdout import held_out_rows, rows_kept_with
 from parties.core.table import Table
-from parties.evaluation.row_digests import RowDigests, digests, distinct
+from parties.evaluation.row_digests import RowDigests, are_among, digests, distinct
 from parties.secureboost.shares import ActiveShare
 from protocol.errors import InputError
 from protocol.text import Option
@@ -18,12 +18,31 @@ from protocol.text import Option
 UNKNOWN = "the earlier model may have trained on the validation rows, so no lift is claimed"
 
 
-def trained_on(table: Table, training: np.ndarray, earlier: ActiveShare | None) -> bytes | None:
-    """Return the digests to store in the new share, or None if the earlier model's are unknown."""
-    before = b"" if earlier is None else earlier.trained_on
-    if before is None:
-        return None
-    return distinct(np.append(np.frombuffer(before, "<u8"), digests(table)[training])).tobytes()
+class HashedRows:
+    """The digests of all rows of the active party's table, from which a run's records are made.
+
+    Hashing is slow, and needs no partner. So it is done first, while they may still be reading.
+    """
+
+    def __init__(self, table: Table) -> None:
+        self._columns = tuple(column.name for column in table.columns)
+        self._by_id = digests(table)
+        self._by_id_and_values = digests(table, self._columns)
+
+    def trained_on(self, rows: np.ndarray, earlier: ActiveShare | None) -> bytes | None:
+        """Return the digests for a share that these rows trained, or None if some are unknown."""
+        before = b"" if earlier is None else earlier.trained_on
+        if before is None:
+            return None
+        return distinct(np.append(np.frombuffer(before, "<u8"), self._by_id[rows])).tobytes()
+
+    def with_ids(self, trained_on: bytes) -> np.ndarray:
+        """Flag the rows whose ids a share has recorded."""
+        return are_among(self._by_id, trained_on)
+
+    def record(self, rows: np.ndarray) -> RowDigests:
+        """Record these rows (positions or a mask) by their ids and values, for the profile."""
+        return RowDigests(distinct(self._by_id_and_values[rows]).tobytes(), self._columns)
 
 
 def is_unknown(earlier: ActiveShare | None) -> bool:

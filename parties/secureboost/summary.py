@@ -9,6 +9,7 @@ from parties.algorithm import Summary, Validation
 from parties.core.labels import Target
 from parties.core.table import Table
 from parties.evaluation.profile import Profile
+from parties.evaluation.row_digests import RowDigests
 from parties.evaluation.stability import Distribution
 from parties.secureboost.fitting import Fit, Fitter
 from parties.secureboost.shares import ActiveShare
@@ -36,14 +37,14 @@ def validate(fitter: Fitter, fit: Fit, baseline: np.ndarray | None) -> Fold:
     return Fold(fit.kept_rounds, metrics, rows.tolist(), outputs, baseline_outputs)
 
 
-def profile_of(table: Table, fitter: Fitter, fit: Fit, with_rows: bool) -> Profile:
+def profile_of(table: Table, fitter: Fitter, fit: Fit, training_rows: RowDigests) -> Profile:
     """Return the profile of the matched rows, whether they trained or validated."""
     answers: dict[str, dict[str, Distribution]] = {}
     for party, tree, node in watched_splits(fit.forest):
         if counts := fit.direction_counts.get(question(tree, node)):
             answers.setdefault(party, {})[question(tree, node)] = Distribution(counts, (0.5, 1.0))
-    profile = Profile.of(table, with_rows).with_scores(fitter.outputs(fit), ~fitter.training)
-    return msgspec.structs.replace(profile, answers=answers)
+    profile = Profile.of(table, with_rows=False).with_scores(fitter.outputs(fit), ~fitter.training)
+    return msgspec.structs.replace(profile, answers=answers, training_rows=[training_rows])
 
 
 def summarise(

@@ -10,7 +10,6 @@ import numpy as np
 
 from parties.algorithm import Trained
 from parties.core.context import Progress
-from parties.core.holdout import held_out_rows
 from parties.core.table import Table
 from parties.evaluation.row_digests import RowDigests
 from parties.horizontal.validation import validation_rows
@@ -36,13 +35,6 @@ def record_training_rows(
         return [*earlier, RowDigests.of_client(rows, has_ids)]
     if party.job.search:  # validation rows chose the winner, so they flatter it too
         return [RowDigests.of(table)]
-    share = trained.share
-    if isinstance(share, ActiveShare) and share.trained_on is not None:
-        used = np.asarray(RowDigests(share.trained_on).find(table))
-        if share.local is not None:  # the local model trains on unmatched rows too
-            parameters = party.job.parameters
-            used |= ~held_out_rows(table, parameters.validation_fraction, parameters.seed)
-        return [*earlier, RowDigests.of(table.take(used))]
     profile = trained.summary.profile
     return [*earlier, *(profile.training_rows if profile else [None])]
 

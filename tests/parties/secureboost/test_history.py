@@ -22,7 +22,8 @@ def rows(count, **fields):
 
 
 def having_trained(table, training):
-    return ActiveShare(None, [], None, trained_on=history.trained_on(table, training, None))
+    trained_on = history.HashedRows(table).trained_on(training, None)
+    return ActiveShare(None, [], None, trained_on=trained_on)
 
 
 def test_only_new_rows_validate():
