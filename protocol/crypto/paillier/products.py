@@ -10,7 +10,7 @@ import gmpy2
 import numpy as np
 
 from protocol.crypto.paillier.keys import PublicKey, ciphertext_words
-from protocol.crypto.paillier.numbers import from_ints, to_blocks, to_ints, to_words, zeros
+from protocol.crypto.paillier.numbers import BATCH, from_ints, to_blocks, to_ints, to_words, zeros
 from protocol.crypto.paillier.square import Square, square_of
 from protocol.crypto.paillier.storing import to_ciphertexts
 from protocol.crypto.paillier.sums import histogram, sum_by_label, to_terms
@@ -68,10 +68,8 @@ def weighted_sums(key: PublicKey, terms: np.ndarray, weights: np.ndarray) -> np.
     used, sums = sum_by_label(key, buckets, bucket, (place * window + bit) * d * k + position)
     planes = zero_terms(key, (used[-1] // (d * k) + 1) * d * k)
     planes[used] = sums
-    square = square_of(key.n)
     by_bit = planes.reshape(-1, d * k, planes.shape[1])
-    pairs = _double_and_add(square, map(square.unfactor, by_bit[::-1]))
-    return square.factor(pairs, d * k).reshape(result.shape)
+    return _sum_of_planes(square_of(key.n), by_bit).reshape(result.shape)
 
 
 def scale_each(
@@ -92,6 +90,19 @@ def scale_each(
     bits = range(max(int(factors.max()).bit_length(), 1))
     scaled = square.multiply(_double_and_add(square, map(plane, reversed(bits))), fresh)
     return to_words(square.to_wide(scaled), len(ciphertexts), ciphertext_words(key))
+
+
+def _sum_of_planes(square: Square, planes: np.ndarray) -> np.ndarray:
+    """The sum of planes[i] 2^i, for (bits, count) terms: count terms."""
+    bits, count, width = planes.shape
+    # Spare lanes repeat the last sum, so that each plane fills whole blocks.
+    lanes = np.minimum(np.arange(count + -count % LANES), count - 1)
+    step = LANES * math.ceil(BATCH / (bits * LANES))
+    totals = []
+    for start in range(0, count, step):
+        pairs = square.unfactor(planes[:, lanes[start : start + step]].reshape(-1, width))
+        totals.append(square.horner(pairs.reshape(bits, -1, *pairs.shape[1:])))
+    return square.factor(np.concatenate(totals), count)
 
 
 def _double_and_add(square: Square, planes: Iterable[np.ndarray]) -> np.ndarray:

@@ -49,6 +49,12 @@ def test_weighted_sums_equal_a_product_of_integer_matrices(key, seed):
     assert opened(key, sums) == expected.ravel().tolist()
 
 
+def test_more_weighted_sums_than_one_batch_of_bit_planes_holds(key):
+    weights = np.random.default_rng(0).integers(2**61, size=(2, 53))
+    sums = weighted_sums(key.public_key, as_terms(key, np.array([[3], [5]])), weights)
+    assert opened(key, sums) == [3 * first + 5 * second for first, second in weights.T.tolist()]
+
+
 def test_weights_at_the_ends_of_their_range(key):
     terms = as_terms(key, np.array([[3], [5]]))
     weights = np.array([[2**61, 0, -(2**61)], [-(2**61), 0, -(2**61)]])
