@@ -21,6 +21,13 @@ import vfl.cli
 ROOT = Path(__file__).parents[2]
 
 
+def main_command():
+    """Return the `vfl` command, with every subcommand loaded."""
+    for module in pkgutil.iter_modules(vfl.cli.__path__):
+        importlib.import_module(f"vfl.cli.{module.name}")
+    return typer.main.get_command(importlib.import_module("vfl.cli.app").app)
+
+
 def surface():
     return sorted({*_commands(), *_python_names()})
 
@@ -62,9 +69,7 @@ def _plain(name):
 
 
 def _commands():
-    for module in pkgutil.iter_modules(vfl.cli.__path__):
-        importlib.import_module(f"vfl.cli.{module.name}")
-    main = typer.main.get_command(importlib.import_module("vfl.cli.app").app)
+    main = main_command()
     for name, command in {"": main, **main.commands}.items():
         start = f"vfl {name}".strip()
         yield start
@@ -117,6 +122,6 @@ def _arguments(name, function):
 
 
 if __name__ == "__main__":
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    pages = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
     manual = "\n".join(page.read_text("utf-8") for page in pages)
     print(*documented(surface(), manual), sep="\n")

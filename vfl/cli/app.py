@@ -83,6 +83,10 @@ def _vfl(
       vfl train --active bank.csv --passive telco.csv --id id --label y --out run
       vfl predict run --active bank_new.csv --passive telco_new.csv --out scores.csv
 
-    Across organisations, each runs `vfl identity` once. Partners then start `vfl agent`, and the
-    party with the labels runs `vfl party`.
+    \b
+    Across organisations, each on its own machine:
+      bank$  vfl invite telco --name bank --address 10.0.0.1:7000
+      telco$ vfl accept telco.invite --data telco.csv --id msisdn
+      telco$ vfl agent policy.toml
+      bank$  vfl train job.toml --data bank.csv --label y --out run
     """

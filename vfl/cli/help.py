@@ -11,7 +11,7 @@ from parties.algorithm import Algorithm
 from vfl.cli.options import LIMITS, MACHINE, PARAMETERS, READING
 from vfl.config.algorithms import ALGORITHMS
 
-_COMMANDS = {
+COMMAND_GROUPS = {
     "Train": ("demo", "screen", "train", "tune"),
     "Use a model": ("predict", "explain", "serve", "export"),
     "Review a model": ("report", "evaluate", "calibrate", "audit"),
@@ -24,7 +24,10 @@ _FAMILIES: dict[str, Callable[[Algorithm[Any]], bool]] = {
     "linear": lambda algorithm: algorithm.scorecards,
     "clients": lambda algorithm: algorithm.horizontal,
 }
-_EVERYDAY = {"id", "label", "drop", "validation_fraction", "trees", "depth", "scheme"}
+# The options that most people need. Those of a command that has more lead its help.
+_EVERYDAY = {"active", "passive", "data", "id", "label", "out", "grid", "by", "top", "port"}
+_EVERYDAY |= {"trees", "depth", "scheme", "validation_fraction"}
+_FEW_OPTIONS = 6
 _TOPIC = "vfl.help_topic"
 
 
@@ -32,9 +35,9 @@ class GroupedCommands(TyperGroup):
     """The main command, whose help lists the subcommands by purpose."""
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        listed = {name for names in _COMMANDS.values() for name in names}
+        listed = {name for names in COMMAND_GROUPS.values() for name in names}
         width = max(map(len, self.commands))
-        for title, names in (_COMMANDS | {"Other": sorted({*self.commands} - listed)}).items():
+        for title, names in (COMMAND_GROUPS | {"Other": sorted({*self.commands} - listed)}).items():
             rows = [
                 (name.ljust(width), str(self.commands[name].help).splitlines()[0])
                 for name in names
@@ -46,7 +49,7 @@ class GroupedCommands(TyperGroup):
 
 
 class SectionedCommand(TyperCommand):
-    """A command whose `--help` describes its own options, and only names the rarer ones.
+    """A command whose `--help` leads with the usual options, and only names the rarest.
 
     `--help TOPIC` describes the options of one topic, and `--help all` every option.
     """
@@ -59,7 +62,7 @@ class SectionedCommand(TyperCommand):
     def format_help(self, ctx: Any, formatter: Any) -> None:
         parameters = self.get_params(ctx)
         topic = ctx.meta.get(_TOPIC)
-        if chosen := [item for item in parameters if topic in _topics(item)]:
+        if chosen := [item for item in parameters if topic in topics_of(item)]:
             _describe(chosen, _heading, ctx, formatter)
         else:
             super().format_help(ctx, formatter)
@@ -69,11 +72,14 @@ class SectionedCommand(TyperCommand):
         if ctx.meta.get(_TOPIC) == "all":
             _describe(parameters, _heading, ctx, formatter)
             return
-        folded = [item for item in parameters if _topics(item) and item.name not in _EVERYDAY]
+        folded = [item for item in parameters if topics_of(item) and item.name not in _EVERYDAY]
         shown = [item for item in parameters if item not in folded]
-        _describe(
-            shown, lambda item: "Options" if _topics(item) else _heading(item), ctx, formatter
-        )
+        leading = shown
+        if len(shown) > _FEW_OPTIONS:
+            leading = [item for item in shown if item.name in _EVERYDAY or _is_argument(item)]
+        further = [item for item in shown if item not in leading]
+        _describe(leading, _kind, ctx, formatter)
+        _describe(further, lambda item: _panel(item) or "Further options", ctx, formatter)
         if folded:
             title = f"More options, described by `{ctx.command_path} --help TOPIC` or `--help all`"
             with formatter.section(title):
@@ -81,11 +87,23 @@ class SectionedCommand(TyperCommand):
 
 
 def _heading(parameter: Any) -> str:
-    plain = "Arguments" if parameter.param_type_name == "argument" else "Options"
-    return getattr(parameter, "rich_help_panel", None) or plain
+    return _panel(parameter) or _kind(parameter)
 
 
-def _topics(parameter: Any) -> list[str]:
+def _panel(parameter: Any) -> str | None:
+    return getattr(parameter, "rich_help_panel", None)
+
+
+def _kind(parameter: Any) -> str:
+    return "Arguments" if _is_argument(parameter) else "Options"
+
+
+def _is_argument(parameter: Any) -> bool:
+    return bool(parameter.param_type_name == "argument")
+
+
+def topics_of(parameter: Any) -> list[str]:
+    """Return the topics of help under which a shared setting or parameter is described."""
     heading = _heading(parameter)
     if heading.startswith(PARAMETERS):
         users = [item for item in ALGORITHMS if parameter.name in item.parameters.__struct_fields__]
@@ -98,16 +116,23 @@ def _describe(
 ) -> None:
     sections = defaultdict(list)
     for parameter in parameters:
-        if record := parameter.get_help_record(ctx):
-            sections[heading(parameter)].append(_plain(parameter, *record))
+        if record := help_record(parameter, ctx):
+            sections[heading(parameter)].append(record)
     for title, records in sections.items():
         with formatter.section(title):
             formatter.write_dl(records)
 
 
-def _plain(parameter: Any, name: str, text: str) -> tuple[str, str]:
-    """Return a line of help without an argument's Python type, and with defaults in our style."""
-    if parameter.param_type_name == "argument":
+def help_record(parameter: Any, ctx: Any) -> tuple[str, str] | None:
+    """Return an option's spelling and description, or None if the option is hidden.
+
+    Unlike typer's, they leave out an argument's Python type, and have defaults in our style.
+    """
+    record = parameter.get_help_record(ctx)
+    if record is None:
+        return None
+    name, text = record
+    if _is_argument(parameter):
         name = parameter.metavar or name
     return name, text.replace("  [default: ", " [").replace("  [required]", " [required]")
 
@@ -116,7 +141,7 @@ def _list_flags(parameters: Iterable[Any], formatter: Any) -> None:
     """List each flag under its first topic. The formatter would wrap a flag at its hyphen."""
     flags = defaultdict(list)
     for parameter in parameters:
-        flags[_topics(parameter)[0]].append(parameter.opts[0])
+        flags[topics_of(parameter)[0]].append(parameter.opts[0])
     for topic in [*_SETTINGS.values(), *_FAMILIES]:
         text = textwrap.fill(
             " ".join(flags[topic]),

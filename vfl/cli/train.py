@@ -64,7 +64,7 @@ def train(
     Parties that hold different columns about the same people:
       vfl train --active bank.csv --passive telco.csv --id id --label y --out run
     Parties that hold different rows with the same columns:
-      vfl train --algorithm fedavg --client a.csv --client b.csv --label y --out run
+      vfl train --algorithm fedavg --client a.csv --client b.csv --client c.csv --label y
     One organisation's side, where parameters given as flags go over the job file's:
       vfl train job.toml --data bank.csv --label y --depth 4
 

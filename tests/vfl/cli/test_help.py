@@ -1,12 +1,12 @@
+import re
+
 import pytest
-import typer
 from typer.testing import CliRunner
 
-from tests.helpers.surface import surface
+from tests.helpers.surface import main_command
 from vfl.cli.app import app
 
-surface()  # which loads every command
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = main_command().commands
 
 
 def shown(*arguments):
@@ -28,6 +28,16 @@ def test_the_help_is_short_and_still_names_every_flag(name):
     assert len(short.splitlines()) <= 85
     flags = {flag for one in COMMANDS[name].params for flag in one.opts if flag.startswith("--")}
     assert flags <= set(short.split()) and flags <= set(whole.split())
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_help_leads_with_a_few_options(name):
+    first_section = shown(name, "--help").partition("\nOptions:\n")[2].partition("\n\n")[0]
+    leading = re.findall(r"^  (-\S+)", first_section, re.M)
+    assert 1 <= len(leading) <= 12
+    if name == "train":
+        assert {"--active", "--passive", "--id", "--label", "--out"} <= set(leading)
+        assert "--init-model" not in leading
 
 
 def test_a_topic_describes_its_own_options():
