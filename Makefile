@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := pytest -q -n auto --dist worksteal
 
-.PHONY: demo test quick lint reference test-lowest test-torch
+.PHONY: demo test quick lint reference site test-lowest test-torch
 
 demo: .venv/installed
 	$(BIN)/vfl demo
@@ -21,6 +21,9 @@ lint: .venv/installed
 
 reference: .venv/installed
 	$(BIN)/python -m tests.helpers.reference
+
+site: .venv/installed
+	$(BIN)/mkdocs build
 
 test-lowest: .venv-lowest/installed
 	NUMBA_CACHE_DIR=$(CURDIR)/.venv-lowest/kernels .venv-lowest/bin/$(PYTEST)

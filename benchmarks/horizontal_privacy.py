@@ -1,6 +1,6 @@
 """What differential privacy costs, and whether an attack stays within its bound.
 
-    python benchmarks/horizontal_privacy.py adult ADULT_FOLDER [--plot docs/images/privacy.png]
+    python benchmarks/horizontal_privacy.py adult ADULT_FOLDER [--plot FILE]
     python benchmarks/horizontal_privacy.py membership
 
 The folder holds adult.data.gz and adult.test.gz (Becker and Kohavi, 1996; UCI).

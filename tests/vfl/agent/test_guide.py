@@ -1,4 +1,4 @@
-"""Follow docs/deployment.md from two folders that hold only tables, with real processes."""
+"""Follow docs/how-to/deployment.md from two folders that hold only tables, with real processes."""
 
 import re
 import shlex
@@ -16,7 +16,7 @@ from tests.helpers.agents import running_agent
 from tests.helpers.processes import bank_and_telco, free_address, run_vfl
 from tests.helpers.serving import Service
 
-GUIDE = (Path(__file__).parents[3] / "docs/deployment.md").read_text()
+GUIDE = (Path(__file__).parents[3] / "docs/how-to/deployment.md").read_text()
 # Not part of the guide: they only make training quick.
 QUICK = {"train": ["--trees", "2", "--scheme", "lattice"], "tune": ["--scheme", "lattice"]}
 

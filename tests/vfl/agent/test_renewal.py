@@ -1,4 +1,4 @@
-"""The steps of "Renewing a certificate" in docs/deployment.md, while a service runs."""
+"""The steps of "Renew a certificate" in docs/how-to/deployment.md, while a service runs."""
 
 import signal
 from contextlib import ExitStack

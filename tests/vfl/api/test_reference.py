@@ -1,4 +1,4 @@
-"""What is derived from the structs of parameters agrees with them."""
+"""What is generated from the code agrees with it."""
 
 import ast
 import inspect
@@ -10,18 +10,19 @@ from tests.helpers import reference
 from vfl.api import models
 from vfl.config.algorithms import algorithm_names
 
-STALE = "a parameter has changed: run `make reference` (python -m tests.helpers.reference)"
+STALE = "the code has changed: run `make reference` (python -m tests.helpers.reference)"
 CLASSES = [kind for kind in vfl.Model.__subclasses__() if kind.__module__ == models.__name__]
 
 
 def test_the_constructors_are_up_to_date():
-    sources = reference.CONSTRUCTORS.read_text("utf-8"), reference.constructors()
+    sources = reference.CONSTRUCTORS.read_text("utf-8"), reference.parameters.constructors()
     if len({ast.dump(ast.parse(source)) for source in sources}) > 1:
         pytest.fail(STALE)
 
 
-def test_the_page_of_parameters_is_up_to_date():
-    assert reference.PAGE.read_text("utf-8") == reference.page(), STALE
+@pytest.mark.parametrize("path", reference.PAGES, ids=lambda path: path.stem)
+def test_a_page_of_the_reference_is_up_to_date(path):
+    assert path.read_text("utf-8") == reference.PAGES[path](), STALE
 
 
 def test_every_algorithm_has_a_public_class():

@@ -85,7 +85,7 @@ def test_a_day_of_expiry_is_included(job):
 
 
 def test_the_manuals_policy_and_the_stored_sample_load(job):
-    shown = re.search(r"```toml\n(.*?)```", (ROOT / "docs/agent.md").read_text(), re.S)[1]
+    shown = re.search(r"```toml\n(.*?)```", (ROOT / "docs/how-to/agent.md").read_text(), re.S)[1]
     sample = (ROOT / "tests/samples/agent-1/policy.toml").read_text()
     for text in shown, sample, "\ufeff" + sample.replace("\n", "\r\n").replace("max_", "max-"):
         job.with_name("policy.toml").write_text(text)
