@@ -15,6 +15,7 @@ from vfl.cli.options import READING, Command, given_values, setting_flags, with_
 from vfl.cli.runners import option
 from vfl.config.settings import Settings
 from vfl.console.text import show
+from vfl.system import sha256_command
 from vfl.tables.locations import may_hold_secret, shown
 from vfl.tables.options import FileOptions
 
@@ -50,7 +51,8 @@ def invite(
     _write_new(_JOB, first_job(invitation).encode())
     _write_new(invitation_path, invitation.to_toml().encode())
     theirs = Path(certificate_path(partner))
-    their_fingerprint = f"it has sent no certificate yet; `sha256sum {theirs}` will print it"
+    command = sha256_command(theirs)
+    their_fingerprint = f"it has sent no certificate yet; `{command}` will print it"
     if theirs.is_file():
         their_fingerprint = hashlib.sha256(theirs.read_bytes()).hexdigest()
     show(

@@ -37,3 +37,4 @@ raise_socket_limit = _native.raise_socket_limit
 # The terminal.
 prepare_output = _native.prepare_output
 shell_quote = _native.shell_quote
+sha256_command = _native.sha256_command

@@ -127,3 +127,9 @@ def prepare_output() -> None:
 def shell_quote(word: str) -> str:
     """Quote one argument of a command that the user is to type."""
     return shlex.quote(word)
+
+
+def sha256_command(path: Path) -> str:
+    """Return the system's own command that prints a file's SHA-256."""
+    program = "shasum -a 256" if sys.platform == "darwin" else "sha256sum"
+    return f"{program} {shell_quote(str(path))}"

@@ -188,6 +188,10 @@ def shell_quote(word: str) -> str:
     return '"' + word.replace('"', '""') + '"'
 
 
+def sha256_command(path: Path) -> str:
+    return f"certutil -hashfile {shell_quote(str(path))} SHA256"
+
+
 @cache
 def _own_id(kind: int) -> str:
     """Return the security identifier of the user or the default owner in this process's token."""
