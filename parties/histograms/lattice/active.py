@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from protocol.messages.lattice import Hint, HintSeed, LevelKey
 from protocol.text import Option
 
 MAX_BINS = 2**15  # of all of a partner's columns: a hint of 2 GiB in memory
+_LEVELS_AHEAD = 3  # of the next tree, whose pads take about as long as the pause between trees
 
 
 class LatticeMasker:
@@ -71,6 +73,7 @@ class _Asker:
         self._channel = channel
         self._chooser = partner.chooser
         self._workers = workers
+        self._ahead: dict[Level, Question] = {}
         channel.require(columns.bin_count <= MAX_BINS, "too many bins")
         seed = ring.joint_seed(own_seed, channel.receive(HintSeed).seed)
         self._public = PublicPolynomials(seed, rows, workers)
@@ -95,6 +98,8 @@ class _Asker:
             bins = len(self._hint)
             shape = bins * ring.vector_count(level.nodes, level.statistics), 2, 2
             offers = read_fields(channel, channel.receive(MaskedSums).data, ring.SUM_BITS, shape)
+            if not level.following and vectors.planned > level.vectors:
+                self._start_next_tree(level)
             sums = choice.open(offers).reshape(bins, level.nodes, -1)
             # An odd number of statistics leaves half of the last vector empty.
             channel.require(not sums[..., level.statistics :].any(), "a sum that is out of range")
@@ -102,6 +107,14 @@ class _Asker:
 
         return read
 
+    def _start_next_tree(self, last: Level) -> None:
+        """Have the workers make the next tree's first pads, while this tree is finished."""
+        levels = [replace(last, number=number) for number in range(last.depth)][:_LEVELS_AHEAD]
+        self._ahead = {level: self._new_question(level) for level in levels}
+
     def _send_key(self, level: Level) -> None:
-        self._question = Question(self._public, level.nodes, level.statistics, self._workers)
+        self._question = self._ahead.pop(level, None) or self._new_question(level)
         self._channel.send(LevelKey(ring.pack(self._question.key)))
+
+    def _new_question(self, level: Level) -> Question:
+        return Question(self._public, level.nodes, level.statistics, self._workers)

@@ -20,6 +20,7 @@ from parties.trees import walk
 from parties.trees.statistics import TREE_BITS, Statistics
 from protocol.crypto.fields import to_fields
 from protocol.crypto.lattice import ring, rounding
+from protocol.crypto.lattice.asking import Question
 from protocol.crypto.paillier.keys import generate_key
 from protocol.crypto.paillier.numbers import to_ints
 from protocol.crypto.paillier.pads import RowPads
@@ -318,6 +319,12 @@ def test_folds_and_a_resume_give_the_same_model_and_use_nothing_twice(scheme, mo
         pad_digits.extend(to_fields(words, row_pads.batch.bits, row_pads.batch.slots))
         return words
 
+    def noting_question(*arguments):
+        questions.append(Question(*arguments))
+        return questions[-1]
+
+    questions = []
+    monkeypatch.setattr("parties.histograms.lattice.active.Question", noting_question)
     monkeypatch.setattr(RowPads, "next_plaintexts", noting_pads)
     monkeypatch.setattr(ring, "ternary", lambda *s: secrets.append(ternary(*s)) or secrets[-1])
 
@@ -334,7 +341,11 @@ def test_folds_and_a_resume_give_the_same_model_and_use_nothing_twice(scheme, mo
         assert len(set(seeds)) == len(seeds) == 2 * 4
         keys_and_hints = sum(len(f.body) for *_, f in tap.frames if f.kind in ("Hint", "LevelKey"))
         polynomials = keys_and_hints // (ring.N * ring.MODULUS_BITS // 8)
-        assert len({row.tobytes() for row in np.vstack(secrets)}) == polynomials
+        # The cut leaves some secrets, which were drawn ahead for the next tree, unused.
+        keys = {m.key for m in tap.messages(lattice.LevelKey)}
+        unused = sum(q.key.shape[1] for q in questions if ring.pack(q.key) not in keys)
+        assert unused <= 2
+        assert len({row.tobytes() for row in np.vstack(secrets)}) == polynomials + unused
     else:
         assert len({m.key for m in tap.messages(pads.PadKey)}) == 2
         digits = np.concatenate(pad_digits)
