@@ -211,6 +211,9 @@ class Algorithm(ABC, Generic[P]):
         """Return the function with which a passive party answers `scorer` for one batch."""
         raise InputError(f"{self.name} does not score with partners")
 
+    def prepare_answerer(self, answerer: Any) -> None:
+        """Do the work, with no message, that the first batch of an `answerer` would wait for."""
+
     def kernel_loader(self, limits: Limits) -> Callable[[], None]:
         """Return a function, for any thread, that loads the compiled code that scoring needs."""
         return lambda: None

@@ -217,11 +217,15 @@ class HiddenRouter:
 
 
 class HiddenAnswers:
-    """A passive party's side of one connection."""
+    """A passive party's side of one connection. Making one makes its keys, and sends nothing."""
 
-    def __init__(
-        self, message: SplitPlaces, rules: RuleBook, max_questions: int, channel: Channel
-    ) -> None:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._sender = Sender(channel, ahead=True)
+
+    def start(self, message: SplitPlaces, rules: RuleBook, max_questions: int) -> None:
+        """Check the places of the splits, and answer with the keys."""
+        channel = self._channel
         records = [record for splits in message.trees for _, record in splits]
         channel.require(sorted(records) == list(range(len(rules))), "other splits than the model's")
         positions = [[position for position, _ in splits] for splits in message.trees]
@@ -233,9 +237,8 @@ class HiddenAnswers:
             raise LimitError(
                 f"{channel.peer} asked more about a record than routing needs", "consent"
             )
-        self._channel = channel
+        self._sender.send_keys()
         self._places = _Places(message, rules.has_mirrored)
-        self._sender = Sender(channel)
 
     def answer_by_level(self, rows: range, rules: BoundRules) -> None:
         """Answer HiddenRows, for these rows of the table to which the rules are bound."""

@@ -5,7 +5,7 @@ record reaches, unless paths are hidden (see `hidden_routing`), and never a scor
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -72,7 +72,18 @@ class Answerer:
         self._max_questions = max_questions
         self._limits = context.limits
         self._channel = context.peer("active")
-        self._hidden: HiddenAnswers | None = None
+        self._hidden: HiddenAnswers | None = None  # once the active party has asked for it
+
+    def prepare(self) -> None:
+        """Make the keys for hidden paths now, so that the first batch does not wait for them."""
+        if len(self._rules) and not self._limits.shows_paths:
+            _ = self._hidden_answers
+
+    @cached_property
+    def _hidden_answers(self) -> "HiddenAnswers":
+        from parties.histograms.hidden_routing import HiddenAnswers
+
+        return HiddenAnswers(self._channel)
 
     def __call__(self, table: Table) -> None:
         channel = self._channel
@@ -89,9 +100,8 @@ class Answerer:
                     records, rows = self._read(request, asked)
                     channel.send(Directions(pack_flags(rules.goes_left(records, rows))))
                 case SplitPlaces() if self._hidden is None and not asked.any():
-                    from parties.histograms.hidden_routing import HiddenAnswers
-
-                    self._hidden = HiddenAnswers(request, self._rules, self._max_questions, channel)
+                    self._hidden = self._hidden_answers
+                    self._hidden.start(request, self._rules, self._max_questions)
                 case HiddenRows(count) if self._hidden and done + count <= len(table):
                     self._hidden.answer_by_level(range(done, done + count), rules)
                     done += count

@@ -283,10 +283,12 @@ def answer_requests(
     """
     with context.progress.phase("alignment"), _loading_kernels(algorithm, table, context):
         id_list = PassiveLookup(blinded or IdList(table, context), context, blind)
+        answer_score = algorithm.answerer(share, context)
+        if len(table) >= LONG_LIST:  # the active party is now busy with this party's tokens
+            algorithm.prepare_answerer(answer_score)
         request = id_list.answer_until(ScoringRequest, ScoringDone)
     with context.progress.phase("routing"):
         answered = 0
-        answer_score = algorithm.answerer(share, context)
         answer_explain = partial(algorithm.answer_explain, share, context=context)
         turns = itertools.count()
         while isinstance(request, ScoringRequest):

@@ -80,6 +80,9 @@ class Trees(Algorithm[VerticalParameters]):
     def answerer(self, share: PassiveShare, context: Context) -> Callable[[Table], None]:
         return routing.Answerer(share.rule_book, share.max_questions, context)
 
+    def prepare_answerer(self, answerer: routing.Answerer) -> None:
+        answerer.prepare()
+
     def kernel_loader(self, limits: Limits) -> Callable[[], None]:
         if limits.shows_paths:  # which spares the memory that numba takes
             return super().kernel_loader(limits)

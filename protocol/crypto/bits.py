@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 
 from protocol.compute.compiling import kernel
-from protocol.crypto.randomness import Stream
+from protocol.crypto.randomness import BLOCK_BYTES, Stream
 
 # Each column grows by at least this many words, so that scoring one record rarely waits for more.
 _MIN_WORDS = 128
@@ -29,9 +29,13 @@ class BitColumns:
         Spare words are skipped if they are too few, so both sides must take the same numbers.
         """
         if words > self._spare.shape[1]:
-            zeros = bytes(8 * max(words, _MIN_WORDS))
-            data = bytearray().join([stream.hide(zeros) for stream in self._streams])
-            self._spare = np.frombuffer(data, "<u8").reshape(len(self._streams), -1)
+            size = 8 * max(words, _MIN_WORDS)
+            zeros = bytes(size)
+            total = size * len(self._streams)
+            data = np.empty(total + BLOCK_BYTES, np.uint8).data
+            for start, stream in zip(range(0, total, size), self._streams, strict=True):
+                stream.hide_into(zeros, data[start:])
+            self._spare = np.frombuffer(data[:total], "<u8").reshape(len(self._streams), -1)
         taken = self._spare[:, :words]
         self._spare = self._spare[:, words:]
         return np.ascontiguousarray(taken)

@@ -7,6 +7,7 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 KEY_BYTES = 32
+BLOCK_BYTES = 16
 _ZEROS = memoryview(bytes(2**16))  # few enough to stay in the cache
 
 
@@ -23,6 +24,10 @@ class Stream:
     def hide(self, data: bytes) -> bytes:
         """Return `data` XOR the stream's next bytes."""
         return self._cipher.update(data)
+
+    def hide_into(self, data: bytes, result: memoryview) -> None:
+        """Write what `hide` would return at the start of `result`, which has a block to spare."""
+        self._cipher.update_into(data, result)
 
     def words(self, *shape: int) -> np.ndarray:
         """Return the stream's next bytes as an array of uniform uint64 of this shape."""

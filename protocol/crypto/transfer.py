@@ -69,9 +69,12 @@ class Pads:
 
 
 class Sender:
-    """The side that gets both pads of each transfer. Making one sends its public keys."""
+    """The side that gets both pads of each transfer.
 
-    def __init__(self, channel: Channel, width: int = BASE_TRANSFERS) -> None:
+    Making one sends its public keys. One that is made `ahead` keeps them until `send_keys`.
+    """
+
+    def __init__(self, channel: Channel, width: int = BASE_TRANSFERS, ahead: bool = False) -> None:
         self._channel = channel
         self._count = 0
         self.delta = np.frombuffer(secrets.token_bytes(width // 8), "<u8")
@@ -85,7 +88,11 @@ class Sender:
             for real, other, bit in zip(known, _keys_of_nobody(width), self._bits, strict=True)
         )
         self._columns: BitColumns | None = None
-        channel.send(TransferKeys(self._offer))
+        if not ahead:
+            self.send_keys()
+
+    def send_keys(self) -> None:
+        self._channel.send(TransferKeys(self._offer))
 
     def receive(self, count: int) -> Iterator[tuple[slice, Pads, Pads]]:
         """Yield the pads for 0 and for 1 of the chooser's next `count` transfers, piece by

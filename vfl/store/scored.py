@@ -16,7 +16,7 @@ from vfl.store.locks import locked
 _NOUN_AND_VERB = {"max_scored": ("records", "scored"), "max_lookups": ("ids", "looked up")}
 # A block that is counted ahead is the least of these three.
 _BLOCK_CHARGES = 1000  # times the charge that needs it
-_BLOCK_UNITS = 10_000
+_BLOCK_UNITS = 50_000
 _BLOCK_PERCENT = 1  # of what the limit has left
 
 

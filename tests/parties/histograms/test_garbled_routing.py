@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 from parties.histograms import hidden_routing
+from parties.secureboost.algorithm import Trees
 from parties.trees import walk
 from protocol.errors import ProtocolError
 from protocol.messages.hiding import HiddenRows
 from protocol.messages.scoring import GarbledRows
+from protocol.messages.transfer import TransferKeys
 from tests.helpers.trees import ask, boost, sample, table, train
 from tests.helpers.wire import Recorder, rewriting
 
@@ -49,6 +51,24 @@ def test_any_record_takes_one_exchange_of_the_same_size(model):
     assert seen[0] == seen[1] == seen[2]
     kinds = [kind for kind, _ in seen[0]]
     assert kinds == ["GarbledRows", "Choices", "GarbledTrees", "RoutingDone"]
+
+
+def test_keys_made_ahead_are_sent_only_on_request_and_serve_one_connection(model, monkeypatch):
+    expected = ask(*model)
+    make_answerer = Trees.answerer
+
+    def prepared(algorithm, share, context):
+        answerer = make_answerer(algorithm, share, context)
+        algorithm.prepare_answerer(answerer)
+        return answerer
+
+    monkeypatch.setattr(Trees, "answerer", prepared)
+    tap = Recorder()
+    for _ in range(2):
+        assert (ask(*model, tap=tap) == expected).all()
+    first, second = tap.messages(TransferKeys)
+    assert first != second
+    assert tap.frames[0][2].kind == "SplitPlaces"
 
 
 @pytest.mark.parametrize(("count", "fault"), [(0, "impossible number"), (ROWS + 1, "out of order")])
