@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := pytest -q -n auto --dist worksteal
 
-.PHONY: demo test quick lint reference site test-lowest test-torch
+.PHONY: demo test quick lint reference site test-lowest
 
 demo: .venv/installed
 	$(BIN)/vfl demo
@@ -28,11 +28,6 @@ site: .venv/installed
 test-lowest: .venv-lowest/installed
 	NUMBA_CACHE_DIR=$(CURDIR)/.venv-lowest/kernels .venv-lowest/bin/$(PYTEST)
 
-# The import comes first, because the tests skip themselves without torch.
-test-torch: .venv-torch/installed
-	.venv-torch/bin/python -c "import torch"
-	.venv-torch/bin/pytest -q -k torch
-
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e ".[dev]"
@@ -43,10 +38,4 @@ test-torch: .venv-torch/installed
 	$(PYTHON) -m venv .venv-lowest
 	grep -oE '[a-z0-9-]+>=[0-9.]+' $< | sed 's/>=/==/' > .venv-lowest/pins.txt
 	.venv-lowest/bin/pip install -q -c .venv-lowest/pins.txt -e ".[test]"
-	touch $@
-
-TORCH ?= torch
-.venv-torch/installed: pyproject.toml
-	$(PYTHON) -m venv .venv-torch
-	.venv-torch/bin/pip install -q -e ".[test,torch]" "$(TORCH)"
 	touch $@
