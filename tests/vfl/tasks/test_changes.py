@@ -12,6 +12,7 @@ from tests.helpers import afterwards
 from tests.helpers.errors import raises_with_flags
 from tests.helpers.processes import SMALL_KEY, succeeded, together
 from tests.helpers.tables import score, train
+from vfl.session import links
 from vfl.tables.schema import Schema
 from vfl.tasks.changes import refuse_changes, with_summaries
 
@@ -160,9 +161,9 @@ def test_evaluation_measures_what_scoring_refuses(job):
     assert any("column 'd'" in text for text in evaluations["telco"].moved)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("later", ["validation", "init_model"])
-def test_training_holds_a_later_table_against_the_earlier(job, tmp_path, later):
+def test_training_holds_a_later_table_against_the_earlier(job, tmp_path, monkeypatch, later):
+    monkeypatch.setattr(links, "_TELLING_SECONDS", 0)  # no bank will come to hear the refusal
     old, new = (afterwards.sides(rows)["telco"]["data"] for rows in (afterwards.OLD, IN_CENTS))
     telco = {"data": old, "validation": new}
     if later == "init_model":
