@@ -91,7 +91,7 @@ class Federation:
 
         Returns each node's record number, and whether each row goes left at one of the splits.
         """
-        records = {}
+        records: dict[int, int] = {}
         asked = []
         in_order = sorted(splits.items(), key=lambda item: self._tree.positions[item[0]])
         for owner, partner in enumerate(self._partners, 1):

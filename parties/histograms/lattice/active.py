@@ -113,7 +113,9 @@ class _Asker:
         self._ahead = {level: self._new_question(level) for level in levels}
 
     def _send_key(self, level: Level) -> None:
-        self._question = self._ahead.pop(level, None) or self._new_question(level)
+        self._question = (
+            self._ahead.pop(level) if level in self._ahead else self._new_question(level)
+        )
         self._channel.send(LevelKey(ring.pack(self._question.key)))
 
     def _new_question(self, level: Level) -> Question:
