@@ -175,7 +175,7 @@ def _normalise(
 ) -> tuple[np.ndarray, IdForm | None]:
     """Check one column of the id, and return it as it is compared, with its form."""
     array = pa.array(typed, pa.large_string())
-    ids = typed.copy()
+    ids = typed
 
     def having(pattern: str) -> np.ndarray:
         return np.asarray(pc.match_substring_regex(array, pattern))
@@ -184,8 +184,9 @@ def _normalise(
     if cells.version > 1:
         errors = "|".join(map(re.escape, [*ERRORS, "#N/A"]))
         cells.refuse(having(f"^({errors})$"), "the id is a spreadsheet's error")
-        unusual = having("[^!-~]")
-        ids[unusual] = list(map(fold_lookalikes, typed[unusual]))
+        if (unusual := having("[^!-~]")).any():
+            ids = typed.copy()
+            ids[unusual] = list(map(fold_lookalikes, typed[unusual]))
     cells.refuse(ids == "", "the id is empty")
     cut = having(_SHORTENED)
     if cut.any() and (cells.version > 2 or form or len(set(typed[cut])) < cut.sum()):
@@ -199,8 +200,11 @@ def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _refuse_duplicates(ids: np.ndarray, places: RowNumbers, partner: bool) -> None:
-    hashes = np.sort(np.fromiter(map(hash, ids), np.int64))  # a set takes six times the memory
-    if np.diff(hashes).all() or not len(repeated := ids[pd.Index(ids, dtype=object).duplicated()]):
+    hashes = np.fromiter(map(hash, ids), np.int64, len(ids))  # a set takes six times the memory
+    hashes.sort()
+    if (hashes[1:] != hashes[:-1]).all():
+        return
+    if not len(repeated := ids[pd.Index(ids, dtype=object).duplicated()]):
         return
     others = len(set(repeated)) - 1
     problem = f"duplicate id {quote_id(repeated[0])} on {places.name(ids == repeated[0])}"

@@ -159,6 +159,9 @@ def _read_for_training(
         table = replace(table, split_by=split_by)
         taken.add(column)
     taken |= _dropped(sheet, options, labelled, taken, loaded)
+    for column in taken:  # the ids' text would add to the peak of memory that comes next
+        sheet.columns[column] = None
+    pa.default_memory_pool().release_unused()
 
     learned = []
     before = {f.name: f for f in known.features if not f.empty}
