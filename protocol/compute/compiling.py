@@ -5,8 +5,8 @@ cache watches only the kernel's own file. Here a cached kernel is filed under a 
 and of all of our modules that this one imports, directly or not.
 """
 
-import ast
 import hashlib
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +18,9 @@ import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 _PACKAGES = ("protocol.", "parties.")
+# Imports are found without `ast`. In Python 3.11.5 to 3.11.7 it raises SystemError if another
+# thread parses at the same time, as Dask's may (CPython's gh-106905).
+_IMPORT = re.compile(r"^(?:from ([\w.]+) )?import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
@@ -66,12 +69,9 @@ def _source_digest(module: str) -> str:
 def _imports(module: str) -> set[str]:
     """Those of our modules that `module` imports at its top level."""
     names = set()
-    for statement in ast.parse(_source(module)).body:
-        if isinstance(statement, ast.Import):
-            names |= {alias.name for alias in statement.names}
-        elif isinstance(statement, ast.ImportFrom):
-            names.add(str(statement.module))
-            names |= {f"{statement.module}.{alias.name}" for alias in statement.names}
+    for package, listed in _IMPORT.findall(_source(module).decode()):
+        prefix = f"{package}." if package else ""
+        names |= {package, *(prefix + name for name in re.findall(r"[\w.]+", listed))}
     return {name for name in names if name.startswith(_PACKAGES) and name in sys.modules}
 
 
