@@ -45,7 +45,9 @@ from vfl.tasks.requests import (
 
 R = TypeVar("R")
 
-_CONNECT_SECONDS = 20  # and one more for each party; they connect before they read their tables
+# And one more for each party. On a busy machine, or under a virus scanner, a party may take long to
+# import its libraries. Nobody waits for one that has died, because the launcher notices that.
+_CONNECT_SECONDS = 120
 # Whoever runs every party can consent for all of them.
 _LINEAR_CONSENTS = ("allow_exact", "allow_correlation", "allow_weight", "allow_single_column")
 _SCORING_CONSENTS = ("allow_explain", "allow_drift")
