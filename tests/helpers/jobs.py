@@ -152,7 +152,17 @@ ODD_SAMPLES = {
             "categories.kind": ["town"],
         },
     ),
-    "long-lists": Sample("cart", PAIR, STUMP, patches={"parties.alignment.lookup.LONG_LIST": 10}),
+    "long-lists": Sample(
+        "cart",
+        PAIR,
+        STUMP,
+        also=("check",),
+        patches={
+            "parties.alignment.lookup.LONG_LIST": 10,
+            "parties.alignment.counting.MIN_SAMPLE": 10,
+            "parties.alignment.samples._SAMPLED_IDS": 40,
+        },
+    ),
     "kept-lists": Sample("cart", PAIR, STUMP, keeps_alignments=True),
     "periods": Sample(
         "cart",
