@@ -119,6 +119,7 @@ class Fitted(Estimator):
         state = {name: value for name, value in vars(self).items() if name != "_pool"}
         if self._scratch is not None:
             state["_scratch"] = saving.packed(Path(self._scratch.name))
+            state["_run"] = None  # a path of Windows cannot be unpickled elsewhere, and vice versa
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
