@@ -43,4 +43,8 @@ def agent(
         raise InputError(f"policy file {policy}: {'; '.join(loaded.problems)}")
     for grant in loaded.grants:
         show(f"{grant.partner} may {', '.join(grant.tasks)} on {grant.table}")
+        columns = grant.settings.get("columns") or ["all that the table has at its first job"]
+        show(f"  columns: {', '.join(columns)}")
+        if grant.settings["allow_explain"] and not {"explain", "serve"} & set(grant.tasks):
+            show('  allow_explain has no effect until the tasks include "explain" or "serve"')
     show("the policy is in order")

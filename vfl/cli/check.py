@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from vfl.cli.app import app
-from vfl.cli.options import party_command
+from vfl.cli.options import parameter_flags, party_command
 from vfl.cli.runners import party_runner
 from vfl.config.settings import Settings
 from vfl.console.text import show
@@ -14,15 +14,16 @@ if TYPE_CHECKING:
 
 
 @app.command()
-@party_command(training=True)
+@party_command(training=True, parameters=parameter_flags())
 def check(job: "Job", name: str, settings: Settings) -> None:
     """Try a job out before a long run, without training.
 
     \b
-      vfl check job.toml --data bank.csv --label y --out run
+      vfl check job.toml --data bank.csv --label y --depth 4
 
-    Every party runs this, with the options that it will give `vfl party`. It checks certificates,
-    connections, settings and tables, counts the shared ids, and estimates the cost of training.
+    Give it the options with which you will train. It checks certificates, connections, settings
+    and tables, counts the shared ids, and estimates the cost of training. A partner's agent joins
+    by itself, and any other partner runs this command too.
 
     It does not learn which ids are shared, so it cannot find ids that only half match, or a class
     that the shared rows lack. It uses the job's addresses, so do not run it while a party waits

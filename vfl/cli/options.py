@@ -218,8 +218,11 @@ def given_values(flags: Iterable[Flag], typed: Mapping[str, Any]) -> dict[str, A
     return {f.name: f.value(typed[f.name]) for f in flags if typed[f.name] not in (None, [])}
 
 
-def party_command(training: bool) -> Callable[[Command], Command]:
-    """Add the options of one organisation's side, and fill `job`, `name` and `settings`."""
+def party_command(training: bool, parameters: Sequence[Flag] = ()) -> Callable[[Command], Command]:
+    """Add the options of one organisation's side, and fill `job`, `name` and `settings`.
+
+    The flags `parameters` go over those of the job file.
+    """
     flags = setting_flags(training, paths=True)
     required = inspect.Parameter.empty
     job = typer.Argument(metavar="JOB", help="The job file that all parties share.")
@@ -233,7 +236,8 @@ def party_command(training: bool) -> Callable[[Command], Command]:
         keyword("job", Annotated[Path, job], required),
         keyword("name", Annotated[str | None, name]),
     ]
-    after = [keyword("settings", Annotated[Path | None, file]), *(f.parameter() for f in flags)]
+    after = [keyword("settings", Annotated[Path | None, file])]
+    after += [flag.parameter() for flag in (*flags, *parameters)]
 
     def fill(typed: dict[str, Any]) -> dict[str, Any]:
         from vfl.config.file import load_job
@@ -241,7 +245,7 @@ def party_command(training: bool) -> Callable[[Command], Command]:
 
         stated = read_settings(typed["settings"]) if typed["settings"] else {}
         settings = Settings(stated | given_values(flags, typed))
-        job = load_job(typed["job"])
+        job = load_job(typed["job"], given_values(parameters, typed))
         name = typed["name"] or own_name(job, settings.identity)
         return {"job": job, "name": name, "settings": settings}
 

@@ -134,7 +134,9 @@ def _among_listed(
         if not matches and name not in absent:
             progress.warn(Option("columns") + f" lists {name!r}, which is not a feature")
     if unlisted := [repr(name) for name in names if name not in chosen]:
-        progress.note(f"left out {', '.join(unlisted)}, which the listed columns lack")
+        progress.note(
+            Text("no job uses {}, which {} does not list", ", ".join(unlisted), Option("columns"))
+        )
     return [name for name in names if name in chosen]
 
 

@@ -71,6 +71,10 @@ def test_two_organisations_go_from_their_tables_to_scores(tmp_path):
         refused = run_vfl("explain", "run", "--data", "new.csv", cwd=bank)
         assert f"```text\n{refused.stderr.splitlines()[-1]}\n```" in GUIDE
 
+        too_many = ["--data", "bank.csv", "--label", "y", "--trees", "2000"]
+        refused = run_vfl("check", "job.toml", *too_many, cwd=bank)
+        assert "max_trees: the job needs 2,000 more" in refused.stderr
+
         # A calibrated run lies at another depth, and then the whole folder moves.
         succeed(bank, "calibrate", "tuned", "--data", "new.csv", "--out", "models/calibrated")
         moved = bank.rename(tmp_path / "moved")

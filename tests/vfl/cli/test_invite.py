@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-import vfl.cli.invite  # noqa: F401, which adds the two commands
+import vfl.cli.agent
+import vfl.cli.invite  # noqa: F401, which add the commands
 from protocol.errors import InputError
 from protocol.transport.certificates import Identity
 from tests.helpers.certificates import ending_in, expire
@@ -49,6 +50,21 @@ def test_an_invitation_of_version_1_gives_a_policy_that_an_agent_starts_with():
     assert list(grant.settings["columns"]) == ["tenure", "usage"]
     assert grant.contacts[0].address == "127.0.0.1:7000"
     assert [pin.fingerprint for pin in grant.pins["bank"]] == [FINGERPRINT]
+
+
+def test_checking_a_policy_shows_its_columns_and_a_consent_that_does_nothing():
+    shutil.copy(SAMPLE, "telco.invite")
+    run(*ACCEPT)
+    assert "columns: tenure, usage\nthe policy is in order" in run(
+        "agent", "policy.toml", "--check"
+    )
+
+    policy = Path("policy.toml")
+    edited = re.sub(r"columns = \[.*?\]", 'columns = "usage"', policy.read_text(), flags=re.S)
+    policy.write_text(edited.replace('"serve"', '"screen"') + "\nallow_explain = true\n")
+    printed = run("agent", "policy.toml", "--check")
+    assert "columns: usage\n" in printed
+    assert "allow_explain has no effect" in printed
 
 
 def test_an_invitation_survives_being_mailed():
