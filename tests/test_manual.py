@@ -19,6 +19,7 @@ from tests.helpers.processes import free_address, run_python, run_vfl
 from tests.helpers.serving import Service
 
 ROOT = Path(__file__).parents[1]
+README = (ROOT / "README.md").read_text("utf-8")
 pytestmark = pytest.mark.slow
 
 
@@ -33,7 +34,7 @@ def typed_lines(page, language):
 
 
 def run(line, folder):
-    """Run one typed line in a folder, and return what it printed."""
+    """Run one typed line in a folder, and return the finished process."""
     program, *arguments = shlex.split(line, comments=True)
     if program == "vfl":
         done = run_vfl(*arguments, cwd=folder)
@@ -42,25 +43,43 @@ def run(line, folder):
     else:
         done = subprocess.run(line, shell=True, cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, f"{line}\n{done.stderr}"
-    return done.stdout
+    return done
 
 
-def test_the_readme(tmp_path):
-    page = (ROOT / "README.md").read_text("utf-8")
-    demo, *own_tables = typed_lines(page, "sh")
-    alone, together = map(float, re.findall(r"0\.\d+", run(demo, tmp_path))[:2])
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """The folder that the README's first command makes, and the process that made it."""
+    here = tmp_path_factory.mktemp("readme")
+    return here / "demo", run(typed_lines(README, "sh")[0], here)
+
+
+def test_the_demo_shows_no_node_and_warns_of_nothing(demo):
+    folder, made = demo
+    reported = run("vfl report run", folder)
+    assert "warning" not in made.stderr + reported.stderr
+    assert "leak" not in (folder / "run/report.html").read_text("utf-8").lower()
+
+    told = " ".join(run("vfl audit run/telco", folder).stdout.split())
+    assert "EncryptedPads encrypted" in told
+    assert "telco cannot read them, nor tell which rows are in which node" in told
+    assert "Which rows share a node" not in told
+
+
+def test_the_readme(demo):
+    folder, made = demo
+    alone, together = map(float, re.findall(r"0\.\d+", made.stdout)[:2])
     assert together > alone + 0.05
 
-    folder = tmp_path / "demo"
+    own_tables = typed_lines(README, "sh")[1:]
     assert own_tables.pop(0) == "cd demo"
     for line in own_tables:
         run(line, folder)
     assert pd.read_csv(folder / "scores.csv").probability.notna().mean() > 0.5
     assert (folder / "model/report.html").exists()
 
-    (script,) = blocks(page, "python")
+    (script,) = blocks(README, "python")
     (folder / "script.py").write_text(script + "print(scores.probability.count())\n")
-    assert int(run("python script.py", folder)) > 1000
+    assert int(run("python script.py", folder).stdout) > 1000
 
 
 def test_the_tutorial(tmp_path):
@@ -70,7 +89,7 @@ def test_the_tutorial(tmp_path):
     (script,) = blocks(page, "python")
     (tmp_path / "make_tables.py").write_text(script)
 
-    printed = "".join(run(line, tmp_path) for line in typed_lines(page, "sh"))
+    printed = "".join(run(line, tmp_path).stdout for line in typed_lines(page, "sh"))
     (promised,) = blocks(page, "text")
     assert promised in printed
     held_out = vfl.load(tmp_path / "trial").summary().validation
@@ -92,10 +111,10 @@ def test_the_tutorial(tmp_path):
                 running.callback(service.process.kill)
                 service.wait_for("ready")
             elif line.startswith("curl"):
-                (served,) = json.loads(run(line, folder))["results"]
+                (served,) = json.loads(run(line, folder).stdout)["results"]
                 service.stop(signal.SIGINT)
             else:
-                printed = run(line, folder)
+                printed = run(line, folder).stdout
 
     scores = pd.read_csv(tmp_path / "clinic/scores.csv", index_col="patient")
     assert scores.probability.isna().sum() == 28

@@ -25,6 +25,10 @@ for package in map(importlib.import_module, ("protocol", "parties", "vfl")):
             with contextlib.suppress(ImportError):  # it needs an extra, or Windows
                 importlib.import_module(module.name)
 
+# typer imports this, and with it pydantic, when it first parses a command. Older ones lack it.
+with contextlib.suppress(ImportError):
+    importlib.import_module("typer._adapters")
+
 _key = generate_key(512)
 decrypt(_key, encrypt(OwnerRandomisers(_key, 1), from_ints([1], 8)))  # loads the kernels
 gc.freeze()

@@ -232,21 +232,6 @@ assert not {"pandas", "numba", "grpc", "matplotlib"} & set(sys.modules)
 
 
 @pytest.mark.slow
-def test_the_demo_shows_no_node_and_warns_of_nothing(tmp_path, capsys):
-    call("demo", "--out", tmp_path / "demo")
-    call("report", tmp_path / "demo/run")
-    printed = capsys.readouterr()
-    assert "warning" not in printed.err
-    assert "leak" not in (tmp_path / "demo/run/report.html").read_text().lower()
-
-    call("audit", tmp_path / "demo/run/telco")
-    told = " ".join(capsys.readouterr().out.split())
-    assert "EncryptedPads encrypted" in told
-    assert "telco cannot read them, nor tell which rows are in which node" in told
-    assert "Which rows share a node" not in told
-
-
-@pytest.mark.slow
 def test_the_demo_shows_what_the_partner_adds(capsys):
     call("demo")
     alone, joint = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()[1:3])
