@@ -19,7 +19,8 @@ turn.
 
 The curve is slow, so A and P are only samples of long lists (see `samples`). If those share too few
 ids, the passive party sends SampleTooSmall in place of the count, and both go on with larger
-samples and new secrets. Only a count of all ids can show that the parties share too few.
+samples and new secrets. The passive party therefore refuses only on a count of all ids. The
+active party refuses if the whole interval of its estimate is too low, and training checks exactly.
 """
 
 from collections.abc import Iterator
@@ -145,5 +146,8 @@ def _accepted(
         raise LimitError(Text("the parties share no id: {}. {}", counts, hint), "min_overlap")
     if overlap.interval:
         counts = f"estimated from a sample; {counts}"
+        if overlap.count < context.limits.min_overlap <= overlap.interval[1]:
+            context.progress.warn("the shared ids may be too few for this party's min_overlap")
+            return overlap
     check_overlap(overlap.count, min(len(ids), theirs.size), counts, ids, context)
     return overlap

@@ -24,11 +24,14 @@ _DEVIATIONS = 1.96  # on either side, for a confidence of 95%
 class Overlap:
     """How many ids are shared with a peer that has `their_total`.
 
-    If the count is an estimate, `interval` holds the true one with 95% confidence.
+    If the count is an estimate, `interval` holds the true one with 95% confidence. That estimate
+    depends on the size of this party's sample, which the padding hides from the peer. Anything that
+    the peer is sent must use `public_count`, a rougher one that the peer could compute too.
     """
 
     count: int
     their_total: int
+    public_count: int
     interval: tuple[int, int] | None = None
 
 
@@ -55,15 +58,16 @@ class Sample:
 
     def overlap(self, shared: int, their_total: int) -> Overlap:
         """Scale up the count of this sample's shared ids. The interval is Wilson's."""
+        public_count = min(shared * self.step, self.total, their_total)
         if self.step == 1:
-            return Overlap(shared, their_total)
+            return Overlap(shared, their_total, public_count)
         size = len(self.ids)
         centre = shared + _DEVIATIONS**2 / 2
         margin = _DEVIATIONS * math.sqrt(shared * (size - shared) / size + _DEVIATIONS**2 / 4)
         weight = size + _DEVIATIONS**2
         fractions = shared / size, (centre - margin) / weight, (centre + margin) / weight
         count, low, high = (min(round(each * self.total), their_total) for each in fractions)
-        return Overlap(count, their_total, (low, high))
+        return Overlap(count, their_total, public_count, (low, high))
 
 
 def widening_samples(

@@ -131,7 +131,7 @@ def _estimate(
     """Estimate the cost of aligning and of all fits, and add the seconds that reading just took."""
     cores = context.workers.count
     # With several partners this is an upper bound, since they may hold different ids.
-    rows = len(table) * min(overlap.count for overlap in overlaps) // id_count
+    rows = len(table) * min(overlap.public_count for overlap in overlaps) // id_count
     partner_rows = [overlap.their_total for overlap in overlaps]
     widths = [job.algorithm.widths(table, job.parameters, context.limits)]
     widths += [channel.receive(TableShape).widths for channel in context.peers("passive")]

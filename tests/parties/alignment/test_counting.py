@@ -50,7 +50,10 @@ def test_both_sides_get_the_size_of_the_intersection(seed, monkeypatch):
     bank = random.choice(90, 48, replace=False)
     telco = random.choice(90, 61, replace=False)
     shared = len(set(bank) & set(telco))
-    assert count(bank, telco) == {"bank": Overlap(shared, 61), "telco": Overlap(shared, 48)}
+    assert count(bank, telco) == {
+        "bank": Overlap(shared, 61, shared),
+        "telco": Overlap(shared, 48, shared),
+    }
 
 
 def test_every_list_is_shuffled_under_a_secret_of_one_check():
@@ -129,7 +132,7 @@ def test_long_lists_are_sampled_alike_and_padded_to_one_size(small_samples):
 
 def test_a_small_overlap_is_counted_exactly_under_new_secrets(small_samples):
     messages = []
-    assert count(range(400), range(397, 797), messages=messages)["bank"] == Overlap(3, 400)
+    assert count(range(400), range(397, 797), messages=messages)["bank"] == Overlap(3, 400, 3)
     assert answers(messages) == ["SampleTooSmall", "SharedCount"]
     for sender in ("bank", "telco"):
         points = entries(messages, sender, "BlindedIds", psi.POINT_BYTES)
@@ -148,7 +151,7 @@ def test_no_count_under_min_overlap_leaves_from_a_sample(shared, small_samples, 
 @pytest.mark.parametrize("owner", ["bank", "telco"])
 def test_either_side_keeps_samples_longer_than_its_min_overlap(owner, small_samples):
     overlaps = count(range(200), range(200), Limits(min_overlap=60), owner=owner)
-    assert overlaps[owner] == Overlap(200, 200)
+    assert overlaps[owner] == Overlap(200, 200, 200)
 
 
 def test_the_interval_holds_the_true_count_about_19_times_in_20(monkeypatch):
@@ -161,3 +164,12 @@ def test_the_interval_holds_the_true_count_about_19_times_in_20(monkeypatch):
         low, high = sample.overlap(len(shared.intersection(sample.ids)), 1000).interval
         hits += low <= 300 <= high
     assert 182 <= hits < 200
+
+
+def test_the_count_that_peers_may_see_does_not_show_the_size_of_the_sample():
+    overlaps = [
+        samples.Sample(np.arange(size).astype(str), step=8, total=4000).overlap(200, 5000)
+        for size in (480, 520)
+    ]
+    assert overlaps[0].count != overlaps[1].count
+    assert [overlap.public_count for overlap in overlaps] == [1600, 1600]
