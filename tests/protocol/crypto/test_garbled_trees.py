@@ -105,6 +105,39 @@ def test_no_xor_of_what_the_walker_has_gives_a_direction_off_its_path(root, side
     assert rank([*view, *secrets]) == rank(view) + len(secrets)
 
 
+@pytest.mark.parametrize("seed", [0, 1])
+def test_nor_does_it_at_any_level_of_the_deepest_tree(seed):
+    rows = 4000
+    random = np.random.default_rng(seed)
+    kinds = random.choice([WALKERS, PLAIN, MIRRORED], (1, 64), p=[0.35, 0.5, 0.15])
+    kinds[0, 0] = WALKERS  # no node has this position
+    uses_mirrored = (kinds == MIRRORED) & (random.random(kinds.shape) < 0.5)
+    left = random.random((2, *kinds.shape, rows)) < 0.5
+    is_secret = np.array([kinds != WALKERS, kinds == MIRRORED])
+    position = 1
+    while position < 64:
+        side = random.integers(2)
+        on_path = int(uses_mirrored[0, position]), 0, position
+        left[on_path] = not side
+        is_secret[on_path] = False
+        position = 2 * position + side
+    tap = Recorder()
+    _, pads = exchange(kinds, left, uses_mirrored, tap)
+    (message,) = tap.messages(GarbledTrees)
+    sent = np.frombuffer(message.words + message.offers, np.uint64).reshape(-1, rows)
+    bits = np.vstack([sent, pads])[:, None] >> np.arange(64, dtype=np.uint64)[:, None] & 1
+    view = [np.ones(rows, np.uint8), *bits.astype(np.uint8).reshape(-1, rows)]
+    secrets = left[is_secret]
+    assert rank([*view, *secrets]) == rank(view) + len(secrets)
+
+
+def test_each_answer_has_fresh_noise():
+    kinds = np.array([[WALKERS, PLAIN, PLAIN, PLAIN]])
+    left = np.ones((2, *kinds.shape, 4), bool)
+    first, second = (exchange(kinds, left, kinds == MIRRORED)[0] for _ in range(2))
+    assert (first != second).all()
+
+
 @pytest.mark.parametrize("field", ["words", "offers"])
 def test_an_answer_of_the_wrong_size_is_named(field):
     kinds = np.array([[WALKERS, MIRRORED]])
