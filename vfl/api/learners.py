@@ -20,7 +20,7 @@ from vfl.api.class_names import class_names, with_class_names
 from vfl.api.display import summary_html
 from vfl.api.model import Model
 from vfl.api.models import SecureBoost
-from vfl.api.pickling import guard_tables, require_tables, unguard_tables
+from vfl.api.pickling import guard_tables, mask_urls, require_tables, unguard_tables
 from vfl.api.samples import ROW_NUMBER, ColumnChoice, checked_weights, distinct_rows, split_pooled
 from vfl.config.file import read_job_file
 from vfl.runtime.pools import PoolHandle
@@ -76,10 +76,17 @@ class _Learner(BaseEstimator):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the arguments. A URL prints without its password, since a pipeline prints them."""
+        parameters = super().get_params(deep)
+        return parameters | {
+            name: mask_urls(value) for name, value in parameters.items() if name in _MAY_HOLD_TABLES
+        }
+
     def __sklearn_clone__(self) -> Self:
         """Clone, sharing the processes and the partners' tables, as a search makes many clones."""
         parameters = {
-            name: value if name == "passive" else clone(value, safe=False)
+            name: self.passive if name == "passive" else clone(value, safe=False)
             for name, value in self.get_params(deep=False).items()
         }
         cloned = type(self)(**parameters)
@@ -168,6 +175,8 @@ class _Learner(BaseEstimator):
             raise InputError(
                 f"if_unmatched is 'local', 'raise' or 'prior', not {self.if_unmatched!r}"
             )
+        if self.if_unmatched == "prior" and objective == "cox":
+            raise InputError("the mean of times is no hazard ratio: use if_unmatched='local'")
         if len(y) != len(table):
             raise InputError(f"X has {len(table):,} rows, and y has {len(y):,}")
         roles = {"id", "label"} if weights is None else {"id", "label", "weight"}

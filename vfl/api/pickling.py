@@ -1,4 +1,4 @@
-"""The guard that keeps partners' tables out of the pickle of a scikit-learn estimator.
+"""The guards that keep partners' tables and passwords out of an estimator's pickle and text.
 
 A pickle gets stored and handed on, so it must not hold other organisations' rows, nor a URL with
 the password to them. But a parallel search also pickles estimators, to send them to its worker
@@ -8,7 +8,7 @@ taught to carry them.
 
 import secrets
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, Self
@@ -18,7 +18,7 @@ from joblib.externals.loky.backend import reduction
 from protocol.errors import InputError
 from vfl.runtime.pools import PoolHandle
 from vfl.tables.foreign import is_frame
-from vfl.tables.locations import may_hold_secret
+from vfl.tables.locations import may_hold_secret, shown
 
 # The pickles of release 0.2 name a `PoolHandle` as `vfl.local.standing.Standing`.
 _FORMER_MODULE = ModuleType("vfl.local.standing")
@@ -53,6 +53,23 @@ class _GuardedTable:
 reduction.register(_GuardedTable, lambda guarded: (_GuardedTable, (guarded.table,)))
 
 
+class _MaskedUrl(str):
+    """A URL whose `repr` leaves out its password. A copy of it is plain text again."""
+
+    def __repr__(self) -> str:
+        return repr(shown(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
+def mask_urls(argument: Any) -> Any:
+    """Return an equal argument that prints no password, or the same one if it holds none."""
+    if any(map(may_hold_secret, _leaves(argument))):
+        return _replace(argument, may_hold_secret, _MaskedUrl)
+    return argument
+
+
 def guard_tables(argument: Any) -> Any:
     """Return the argument with its DataFrames and secret URLs wrapped, for `__getstate__`."""
     return _replace(
@@ -62,23 +79,25 @@ def guard_tables(argument: Any) -> Any:
 
 def unguard_tables(argument: Any) -> Any:
     """Undo `guard_tables`, for `__setstate__`."""
-    return _replace(argument, _is_a(_GuardedTable), lambda guarded: guarded.table)
+    return _replace(argument, lambda value: isinstance(value, _GuardedTable), lambda one: one.table)
 
 
 def require_tables(name: str, argument: Any) -> None:
     """Refuse the estimator's argument `name` if a pickle has left out any of its tables."""
-
-    def refuse(_: OmittedTable) -> None:
+    if any(isinstance(value, OmittedTable) for value in _leaves(argument)):
         raise InputError(
             "this estimator comes from a pickle, which holds no partner's table or password: "
             f"give the tables again with set_params({name}=...), or give paths before pickling"
         )
 
-    _replace(argument, _is_a(OmittedTable), refuse)
 
-
-def _is_a(kind: type) -> Callable[[Any], bool]:
-    return lambda value: isinstance(value, kind)
+def _leaves(value: Any) -> Iterator[Any]:
+    """Yield every value within nested mappings, lists and tuples."""
+    if isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _leaves(item)
+    else:
+        yield value
 
 
 def _replace(value: Any, matches: Callable[[Any], bool], replacement: Callable[[Any], Any]) -> Any:

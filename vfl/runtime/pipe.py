@@ -132,6 +132,8 @@ def read(pipe: IO[bytes], kind: Any) -> Any:
 def _encode_other(value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
+    if isinstance(value, str):  # of a subclass, such as a URL that prints without its password
+        return str(value)
     return msgspec.msgpack.Ext(_FRAME_EXTENSION, encode(Frame.pack(value)))
 
 

@@ -4,10 +4,14 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import Pipeline, make_pipeline
 
 import vfl
 from tests.helpers.in_memory import parties_in_memory
 from tests.helpers.processes import SMALL_KEY, bank_and_telco, customers
+from vfl.runtime import pipe
 
 MARKUP = "<script>alert(1)</script>"
 MODELS = [kind for kind in vfl.Model.__subclasses__() if kind.__name__ in vfl.__all__]
@@ -69,3 +73,17 @@ def test_an_estimator_shows_no_password_and_no_partners_row(arguments):
     classifier = vfl.Classifier(vfl.Cart(depth=2), id="msisdn", **arguments)
     for text in classifier._repr_mimebundle_().values():
         assert "Cart(depth=2)" in text and "msisdn" in text and "secret" not in text
+
+
+def test_a_pipeline_or_a_search_shows_no_password_and_its_clones_keep_it():
+    url = "postgresql://analyst:hunter2@warehouse/telco"
+    arguments = {"passive": [url], "settings": {"telco": {"validation": url}}}
+    pipeline = make_pipeline(vfl.Classifier(**arguments))
+    search = GridSearchCV(pipeline, {"classifier__estimator": [vfl.Cart()]})
+    short = Pipeline([("a", vfl.Regressor(passive="s3://a:hunter2@b"))])  # which takes one line
+    for text in (repr(short), repr(search), search._repr_html_(), repr(search.get_params())):
+        assert "passive" in text and "hunter2" not in text
+    assert "'s3://***@b'" in repr(short)
+    cloned = clone(search).estimator[0]
+    assert {"passive": cloned.passive, "settings": cloned.settings} == arguments
+    assert pipe.decode(pipe.encode(cloned.get_params()["passive"]), list[str]) == [url]

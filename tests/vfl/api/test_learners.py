@@ -72,6 +72,12 @@ def test_it_is_calibrated_in_a_pipeline_and_survives_a_pickle():
     assert (loaded.predict(X) == labels).mean() > 0.8
 
 
+def test_hazard_ratios_have_no_prior():
+    regressor = vfl.Regressor(vfl.SecureBoost(objective="cox"), passive=TELCO, if_unmatched="prior")
+    with pytest.raises(vfl.InputError, match="no hazard ratio"):
+        regressor.fit(X, Y + 1)
+
+
 @pytest.mark.slow
 def test_rows_that_a_partner_lacks_get_the_prior_on_request():
     labels = np.digitize(X.a, [-0.5, 0.5]) * 10.0
