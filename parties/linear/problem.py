@@ -16,8 +16,6 @@ from protocol.errors import InputError
 from protocol.messages.linear import MAX_PENALTY
 from protocol.text import Option
 
-_WIDEST_OFFSETS = 50  # no exposure is exp(50) times another
-
 
 @dataclass(frozen=True)
 class Noise:
@@ -174,7 +172,7 @@ class Problem:
 
 
 def check_offsets(table: Table, parameters: LinearParameters) -> None:
-    """Refuse offsets that the job's fit cannot take, or that are clearly no logarithms."""
+    """Refuse offsets that the job's fit cannot take."""
     if table.offsets is None:
         return
     if parameters.woe:
@@ -190,14 +188,6 @@ def check_offsets(table: Table, parameters: LinearParameters) -> None:
             Option("offset"),
             Option("loss", "exact"),
             EXACT_DISCLOSES,
-        )
-    if parameters.log_linked and np.ptp(table.offsets) > _WIDEST_OFFSETS:
-        raise InputError(
-            "{} is added to the logarithm of the prediction, but it runs from {:g} to {:g}: "
-            "for an exposure, give a column that holds its logarithm",
-            Option("offset"),
-            table.offsets.min(),
-            table.offsets.max(),
         )
 
 

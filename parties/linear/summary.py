@@ -160,8 +160,6 @@ def for_active(
             None if weights is None else weights.tolist(),
             None if offsets is None else offsets.tolist(),
         )
-        if validation.offsets is not None:
-            held_out.offsets = validation.offsets.tolist()
     return msgspec.structs.replace(
         own_summary,
         facts=statistics,

@@ -11,6 +11,7 @@ import numpy as np
 
 from parties.core.context import Progress
 from parties.core.exclusion import without_excluded
+from parties.core.exposures import check_logarithms
 from parties.core.holdout import refuse_periods_as_groups, refuse_repeated_rows
 from parties.core.label_copies import refuse_label_copies
 from parties.core.labels import Target
@@ -81,6 +82,7 @@ def read_for_training(
         )
     if loaded.schema.offset is not None:
         _check_offset(party, earlier, screening)
+        check_logarithms(loaded.table, party.job.parameters.objective, party.progress)
     loaded = with_agreed_columns(loaded, limits, state, options.drop, party.progress)
     if party.role == "passive":
         loaded = with_kept_edges(loaded, limits, state)

@@ -265,10 +265,9 @@ def test_fits_that_cannot_take_offsets_refuse_them(job, text):
         ("gamma", [1, 2, 0], {}, "labels above 0, but 'y' holds 0"),
         ("tweedie", [0, 0, 0], {}, "is 0 in every row"),
         ("tweedie", [0, 0, 5], {"weights": np.array([1.0, 1, 0])}, "every row of weight above 0"),
-        ("poisson", [0, 1, 2], {"offsets": np.array([30.0, 365, 365])}, "holds its logarithm"),
     ],
 )
-def test_labels_and_offsets_that_do_not_suit_are_refused(objective, y, fields, text):
+def test_labels_that_do_not_suit_are_refused(objective, y, fields, text):
     bank = replace(table(np.eye(3), y), **fields)
     with pytest.raises(InputError, match=text):
         Problem.of(bank, LinearParameters(objective=objective, loss="exact"), protected=False)
