@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import compress
 from typing import Any, NoReturn
@@ -99,7 +99,8 @@ def refuse_non_numbers(cells: Cells, advice: str | Text = "", unit: str | None =
     if options := guessing.options_that_read(word):
         remedy = Text(". Pass {} to read it{}", options, advice)
     elif re.match(r"(?!#).*\d", word) and (word[0] in "<>" or not guessing.looks_like_number(word)):
-        remedy = Text("{}. Otherwise correct it", advice)  # such as 3+ or <18
+        # Such as 3+ or <18.
+        remedy = Text("{}. Otherwise correct it", advice) if advice else Text(". Correct it")
     elif guessing.looks_like_number(word):
         signs = "one currency or percent sign"
         remedy = Text(". Write plain numbers, or {} in every cell{}", signs, advice)
@@ -126,6 +127,15 @@ def category_key(word: str) -> float | str:
     key = " ".join(unicodedata.normalize("NFKC", tidy(word)).casefold().rstrip(".").split())
     # A float cannot tell longer codes apart.
     return class_key(_TRUTH.get(key, key)) if len(key) <= 15 else key
+
+
+def spelling_problem(categories: Iterable[str]) -> str | None:
+    """Name two categories that seem to be spellings of one, if there are such."""
+    seen: dict[float | str, str] = {}
+    for category in categories:
+        if (first := seen.setdefault(category_key(category), category)) != category:
+            return f"has both {quote(first)} and {quote(category)}. Spell them alike"
+    return None
 
 
 def _refuse_fractions(cells: Cells, values: np.ndarray, unit: str) -> None:

@@ -10,7 +10,7 @@ from protocol.errors import InputError
 from protocol.text import Option, Text
 from vfl.tables import guessing
 from vfl.tables.cells import abridge, quote, quote_all, quoted_option
-from vfl.tables.columns import category_key
+from vfl.tables.columns import spelling_problem
 from vfl.tables.schema import Feature, Schema
 
 _ENOUGH_ROWS = 20  # in fewer, any column may happen to differ in every row
@@ -89,10 +89,8 @@ def _category_problem(column: Column) -> str | Text | None:
     categories = column.categories
     if len(categories) >= max(0.9 * len(column.present()), _ENOUGH_ROWS):
         return _IDENTIFIER + Option("drop")
-    seen: dict[float | str, str] = {}
-    for category in categories:
-        if (first := seen.setdefault(category_key(category), category)) != category:
-            return f"has both {quote(first)} and {quote(category)}. Spell them alike"
+    if problem := spelling_problem(categories):
+        return problem
     ordered = list(filter(_LIKE_A_QUANTITY.fullmatch, categories))
     if len(ordered) > max(len(categories) / 2, _ENOUGH_ROWS):
         return f"would lose the order of {quote_all(ordered, 3)}. Write plain numbers or dates"

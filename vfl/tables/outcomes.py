@@ -15,6 +15,7 @@ from vfl.tables.columns import (
     missing_words,
     read_column,
     refuse_non_numbers,
+    spelling_problem,
 )
 from vfl.tables.guessing import evident_kind
 from vfl.tables.options import TableOptions
@@ -76,6 +77,9 @@ def read_outcomes(sheet: Sheet, asked: OutcomeColumns) -> Outcomes:
     if asked.groups is not None:
         cells = sheet.cells(sheet.require(asked.groups, "groups"))
         groups = read_column(cells, Feature(cells.name, "category"))
+        # One group under two names would make a disparity of its own.
+        if problem := spelling_problem(groups.categories):
+            raise InputError(f"column {quote(cells.name)} {problem}")
     return Outcomes(labels, labelled, weights, by, groups)
 
 

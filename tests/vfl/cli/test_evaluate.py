@@ -47,7 +47,7 @@ def test_groups_stay_text_and_with_the_active_party(folder):
     options = ["--groups", "band", "--cutoff", "0.4", "--out", "fair"]
     done = run_vfl("evaluate", "run", "--active", "banded.csv", *TABLES[2:], *options, cwd=folder)
     assert done.returncode == 0, done.stderr
-    assert "approved: rows whose probability of '1' is 0.4 or less" in done.stdout
+    assert "approved: rows whose probability of y = '1' is 0.4 or less" in done.stdout
     assert "swapped in" in done.stdout and "<script>\\x1b[2J" in done.stdout
     table = pd.read_csv(folder / "fair/groups.csv", dtype={"group": str}, keep_default_na=False)
     assert table.group.tolist() == ["", "007", "'" + hostile, "(empty)"]

@@ -7,6 +7,7 @@ from fairlearn import metrics as fair
 from scipy import stats
 from statsmodels.stats import proportion
 
+from parties.core.context import Progress
 from parties.core.labels import Target
 from parties.core.table import Column
 from parties.linear.model import Points
@@ -19,6 +20,9 @@ from vfl.reports.evaluation.quality import Backtest
 from vfl.reports.evaluation.result import Evaluation
 from vfl.reports.evaluation.segments import groups_of
 from vfl.reports.evaluation.swaps import add_swaps, approve_lowest
+from vfl.tables.options import FileOptions, TableOptions
+from vfl.tables.outcomes import OutcomeColumns
+from vfl.tables.reader import read_scoring_table, read_training_table
 
 BINARY = Target("y", "binary", ("0", "1"))
 
@@ -191,6 +195,33 @@ def test_groups_are_in_order_and_missing_values_have_their_own():
     ]
     with pytest.raises(InputError, match="makes 61 groups, and the limit is 60"):
         groups_of(column(list(map(str, range(61)))))
+
+
+def test_one_group_is_never_counted_under_two_spellings():
+    rows = pd.DataFrame({"id": [1, 2, 3], "y": [0, 1, 1], "x": [1, 2, 3]})
+    schema = read_training_table(rows, TableOptions(label="y"), party="bank", labelled=True).schema
+
+    def groups(other):
+        new = rows.assign(area=["North East", other, "South"])
+        asked = OutcomeColumns(groups="area")
+        loaded = read_scoring_table(new, FileOptions(), schema, party="bank", asked=asked)
+        return list(groups_of(loaded.outcomes.groups))
+
+    assert groups(" North East ") == ["North East", "South"]
+    for other in ("North\N{NO-BREAK SPACE}East", "North  East", "north east"):
+        with pytest.raises(InputError, match=r"column 'area' has both .* Spell them alike"):
+            groups(other)
+
+
+def test_a_cutoff_warns_if_most_rows_count_as_bad():
+    warnings = []
+    progress = Progress()
+    progress.warn = warnings.append
+    cutoff = Cutoff.of(0.2, Target("repaid", "binary", ("0", "1")), None)
+    for y in ([0, 0, 1], [np.nan], [1, 1, 1, 0, np.nan]):
+        cutoff.warn_if_reversed(np.array(y), progress)
+    (warning,) = map(str, warnings)
+    assert "takes repaid = '1' for the bad outcome, and 75% of the rows" in warning
 
 
 def test_a_cutoff_is_a_probability_or_a_scorecards_points():

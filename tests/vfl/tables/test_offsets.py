@@ -34,7 +34,13 @@ def test_a_partner_has_no_offset():
 
 
 @pytest.mark.parametrize(
-    ("value", "text"), [(None, "offset is missing"), (-np.inf, "inf"), ("long", "not a number")]
+    ("value", "text"),
+    [
+        (None, "offset is missing"),
+        (-np.inf, "inf"),
+        ("long", "not a number"),
+        ("about 2", "not a number. Correct it$"),
+    ],
 )
 def test_an_offset_must_be_a_finite_number(value, text):
     with pytest.raises(InputError, match=text):

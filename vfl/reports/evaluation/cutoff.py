@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from parties.core.context import Progress
 from parties.core.labels import Target
 from parties.linear.model import Points
 from protocol.errors import InputError
-from protocol.text import Option
+from protocol.text import Option, Text
 
 
 @dataclass(frozen=True)
@@ -49,4 +50,22 @@ class Cutoff:
     def describe(self) -> str:
         if self.points is not None:
             return f"rows with {self.value:g} points or more"
-        return f"rows whose probability of {self.target.classes[1]!r} is {self.value:g} or less"
+        return f"rows whose probability of {self._bad_outcome()} is {self.value:g} or less"
+
+    def warn_if_reversed(self, y: np.ndarray, progress: Progress) -> None:
+        """Warn if the class that counts as bad is the commoner one. `y` is NaN without a label."""
+        bad_rows = np.count_nonzero(y == 1)
+        good_rows = np.count_nonzero(y == 0)
+        if bad_rows > good_rows:
+            progress.warn(
+                Text(
+                    "the cutoff takes {} for the bad outcome, and {:.0%} of the rows have it. If "
+                    "it is the good one, every decision is reversed: train again with {}",
+                    self._bad_outcome(),
+                    bad_rows / (bad_rows + good_rows),
+                    Option("positive_label", self.target.classes[0], quoted=True),
+                )
+            )
+
+    def _bad_outcome(self) -> str:
+        return f"{self.target.label} = {self.target.classes[1]!r}"

@@ -149,6 +149,7 @@ class Evaluator:
         approved = cutoff.approves(observed.margins)
         self._approved = approved
         evaluation.facts["approved"] = cutoff.describe()
+        cutoff.warn_if_reversed(self._y, self._progress)
         decisions = np.unique(approved[observed.scored])
         if len(decisions) == 1:
             self._progress.warn(f"the cutoff approves {'every' if decisions[0] else 'no'} row")
