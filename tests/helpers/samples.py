@@ -33,6 +33,11 @@ JOBS = {
     "secureboost-lattice": (VERTICAL, {"trees": 2, "depth": 2, "bins": 8, "scheme": "lattice"}),
     "hetero-lr-card": (VERTICAL, {"arbiter": False, "woe": True, "bins": 4, **SMALL_KEY}),
     "secureboost-search": (VERTICAL, {"trees": 2, **SMALL_KEY}),
+    "secureboost-offset": (VERTICAL, {"trees": 2, "depth": 2, **SMALL_KEY}),
+    "hetero-lr-offset": (
+        VERTICAL,
+        {"arbiter": False, "objective": "poisson", "loss": "exact", **SMALL_KEY},
+    ),
     "fedavg": (HORIZONTAL, {"rounds": 3}),
     "secureboost-clients": (HORIZONTAL, {"trees": 3, "depth": 2}),
 }
@@ -67,7 +72,9 @@ def make(folder, name):
     """Run a sample job in a new folder, and leave every file that a user would keep."""
     folder.mkdir(parents=True)
     roles, parameters = JOBS[name]
-    job = write_job(folder, roles, re.sub("-(card|clients|lattice|search)", "", name), **parameters)
+    job = write_job(
+        folder, roles, re.sub("-(card|clients|lattice|offset|search)", "", name), **parameters
+    )
     if name.endswith("-search"):
         search = (
             'grid = { depth = [1, 2] }\nranges = { gamma = [0.1, 1, "log"] }\ntrials = 2\nfolds = 2'
@@ -83,6 +90,10 @@ def make(folder, name):
             lines = [f'data = "{party}.csv"', 'id = "id"']
             if "y" in part:
                 lines += ['label = "y"', *(["allow_woe = true"] if "woe" in parameters else [])]
+            if "y" in part and name.endswith("-offset"):
+                lines.append('offset = "b"')
+            if parameters.get("loss") == "exact":
+                lines.append("allow_exact = true")
             if roles[party] == "passive":
                 lines.append("min_overlap = 20")
             if roles[party] == "client":

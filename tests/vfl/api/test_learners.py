@@ -58,6 +58,7 @@ def test_it_is_calibrated_in_a_pipeline_and_survives_a_pickle():
     steps = make_pipeline(FunctionTransformer(), CalibratedClassifierCV(inner, cv=2))
     before = steps.fit(X, labels).predict_proba(X)
     stored = pickle.dumps(steps)
+    assert b"PosixPath" not in stored  # which Windows could not load
     assert roc_auc_score(Y, before[:, 1]) > 0.9
     folder = steps[-1].calibrated_classifiers_[0].estimator.model_._run
     del steps
