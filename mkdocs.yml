@@ -50,6 +50,7 @@ nav:
       - docs/reference/tables.md
       - docs/reference/formats.md
       - docs/reference/http.md
+      - docs/reference/platforms.md
       - docs/reference/glossary.md
   - The project:
       - CHANGELOG.md
