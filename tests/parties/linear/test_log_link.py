@@ -277,7 +277,8 @@ def test_the_estimate_counts_the_passes_that_a_fit_is_likely_to_take(monkeypatch
     monkeypatch.setattr("parties.linear.estimate.reply_seconds", lambda bits: 1.0)
 
     def traffic(objective, **job):
-        workload = Workload(10_000, Target("y", objective), [[1] * 5, [1] * 5], 1, True)
+        widths = [[1] * 5, [1] * 5]
+        workload = Workload(10_000, Target("y", objective), widths, [10_000, 10_000], 1, True)
         parameters = LinearParameters(objective=objective, loss="exact", **job)
         return estimate(parameters, workload).traffic_bytes
 
