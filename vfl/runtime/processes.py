@@ -51,7 +51,12 @@ class _Exited(msgspec.Struct):
     status: int
 
 
-_Events = queue.Queue[tuple[str, pipe.Event | _Exited]]  # each with the name of its party
+class _Unsendable(msgspec.Struct):
+    error: Exception  # from encoding a message for the child
+
+
+# Each event comes with the name of its party.
+_Events = queue.Queue[tuple[str, pipe.Event | _Exited | _Unsendable]]
 
 
 class _Child:
@@ -104,8 +109,12 @@ class _Child:
 
     def _write_messages(self) -> None:
         while message := self._outbox.get():
-            with contextlib.suppress(OSError, ValueError):  # its exit will be reported
+            try:
                 pipe.write(self._stdin, message)
+            except Exception as error:
+                # If the child is gone, its exit will be reported. Otherwise it would wait for ever.
+                if not (isinstance(error, OSError) or self._stdin.closed):
+                    self._events.put((self.name, _Unsendable(error)))
             if isinstance(message, pipe.Start):
                 message.frames = b""  # frees the copy of the tables
 
@@ -251,6 +260,8 @@ def _supervise(
                 _check_columns(list(children.values()))
             case pipe.Done() | pipe.Failed() if child.outcome is None:
                 child.outcome = event
+            case _Unsendable(error):
+                raise InputError(f"a value cannot be passed to {name}: {error}") from error
             case _Exited(status) if child.outcome is None:
                 child.outcome = pipe.Failed("Death", Text(_describe_exit(status)))
         all_others_failed = all(isinstance(other.outcome, pipe.Failed) for other in others)

@@ -12,6 +12,7 @@ import pytest
 import vfl
 from parties.core.context import Progress
 from protocol.errors import InputError
+from tests.helpers.processes import bank_and_telco
 from vfl.runtime.local import LocalRunner
 from vfl.runtime.plan import LocalParty, LocalSettings, Plan
 from vfl.store.runs import locked_run
@@ -72,3 +73,11 @@ def test_saving_and_calibrating_keep_out_of_a_run_that_is_being_written(
         else:
             model.calibrate(pd.DataFrame(x), target_rate=0.1, out=out)
     assert not any(out.iterdir())
+
+
+def test_a_value_that_cannot_reach_a_party_is_an_error_and_no_hang():
+    bank, telco = bank_and_telco()
+    with pytest.raises(InputError, match="cannot be passed to active"):
+        vfl.SecureBoost().fit(
+            active=bank, passive=[telco], settings={"active": {"label": "\ud800"}}
+        )
