@@ -9,7 +9,7 @@ from parties.core.table import Table
 from protocol.errors import InputError
 from protocol.text import Option
 
-_WIDEST_OFFSETS = 50  # no exposure is exp(50) times another
+MAX_LOGARITHM = 50  # no exposure is exp(50), nor that many times another
 _EVIDENCE = 3  # a log-likelihood ratio, which right offsets reach by chance once in 20 at most
 _ADVICE = "for an exposure, give a column that holds its logarithm"
 
@@ -19,7 +19,7 @@ def check_logarithms(table: Table, objective: Objective | None, progress: Progre
     offsets = table.offsets
     if offsets is None or objective not in LOG_LINKED:
         return
-    if np.ptp(offsets) > _WIDEST_OFFSETS:
+    if max(np.ptp(offsets), np.abs(offsets).max()) > MAX_LOGARITHM:
         raise InputError(
             "{} is added to the logarithm of the prediction, but it runs from {:g} to {:g}: {}",
             Option("offset"),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
+from parties.core.exposures import MAX_LOGARITHM
 from parties.core.labels import Target
 from parties.core.table import Column, Labels
 from protocol.errors import InputError
@@ -126,9 +127,12 @@ def read_weights(cells: Cells) -> np.ndarray:
     return weights
 
 
-def read_offsets(cells: Cells) -> np.ndarray:
+def read_offsets(cells: Cells, are_logarithms: bool) -> np.ndarray:
     if (parsed := as_numbers(cells)) is None:
         refuse_non_numbers(cells)
     offsets = parsed[0]
     cells.refuse(np.isnan(offsets), "the offset is missing")
+    if are_logarithms:
+        too_large = np.abs(offsets) > MAX_LOGARITHM
+        cells.refuse(too_large, "the offset is far too large to be the logarithm of an exposure")
     return offsets

@@ -29,7 +29,9 @@ def table_from_records(
 def _offsets(records: Sequence[Mapping[str, Any]], name: str, schema: Schema) -> np.ndarray:
     if any(name not in record for record in records):
         raise InputError(f"a record lacks {quote(name)}, the model's offset")
-    return read_offsets(_cells([record[name] for record in records], name, schema))
+    return read_offsets(
+        _cells([record[name] for record in records], name, schema), schema.offset_is_logarithm
+    )
 
 
 def _column(values: list[Any], feature: Feature, schema: Schema) -> Column:

@@ -72,7 +72,9 @@ def read_rows(
     if schema.offset is not None:
         if labelling is None and sheet.find(schema.offset) is None:
             raise sheet.lacks(f"it lacks {quote(schema.offset)}, the model's offset")
-        offsets = read_offsets(sheet.cells(claim(schema.offset, "offset")))
+        offsets = read_offsets(
+            sheet.cells(claim(schema.offset, "offset")), schema.offset_is_logarithm
+        )
 
     parts = {name: sheet.cells(column) for name, column in id_columns.items()}
     typed = {name: typed_ids(cells) for name, cells in parts.items()}

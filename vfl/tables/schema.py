@@ -57,6 +57,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     join_on: tuple[str, ...] = ()  # the columns that partners are matched on, if not `id`
     id_forms: dict[str, IdForm] = {}
     offset: str | None = None  # the column that is added to the margin
+    offset_is_logarithm: bool = False  # if so, a huge one is an exposure given by mistake
 
     def for_model(
         self, kinds: Mapping[str, Kind], categories: Mapping[str, tuple[str, ...]]

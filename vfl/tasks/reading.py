@@ -14,7 +14,7 @@ from parties.core.exclusion import without_excluded
 from parties.core.exposures import check_logarithms
 from parties.core.holdout import refuse_periods_as_groups, refuse_repeated_rows
 from parties.core.label_copies import refuse_label_copies
-from parties.core.labels import Target
+from parties.core.labels import LOG_LINKED, Target
 from parties.core.table import Table
 from protocol.errors import InputError, LimitError
 from protocol.text import Option
@@ -82,7 +82,11 @@ def read_for_training(
         )
     if loaded.schema.offset is not None:
         _check_offset(party, earlier, screening)
-        check_logarithms(loaded.table, party.job.parameters.objective, party.progress)
+        objective = party.job.parameters.objective
+        check_logarithms(loaded.table, objective, party.progress)
+        if objective in LOG_LINKED:
+            schema = msgspec.structs.replace(loaded.schema, offset_is_logarithm=True)
+            loaded = replace(loaded, schema=schema)
     loaded = with_agreed_columns(loaded, limits, state, options.drop, party.progress)
     if party.role == "passive":
         loaded = with_kept_edges(loaded, limits, state)

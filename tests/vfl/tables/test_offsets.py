@@ -1,11 +1,14 @@
 """The column of offsets, in every kind of table that a model reads."""
 
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
 
+import vfl
 from parties.inference.scorer import Scores
 from protocol.errors import InputError
+from tests.helpers.processes import bank_and_telco
 from vfl.serving.records import Record, RecordReader
 from vfl.tables.options import FileOptions, TableOptions
 from vfl.tables.reader import read_scoring_table, read_training_table
@@ -49,6 +52,15 @@ def test_an_offset_must_be_a_finite_number(value, text):
         table_from_records(["1"], [{"x": 1, "term": value}], read().schema)
 
 
+def test_a_log_linked_model_refuses_to_score_an_exposure_in_days():
+    schema = msgspec.structs.replace(read().schema, offset_is_logarithm=True)
+    with pytest.raises(InputError, match="too large to be the logarithm"):
+        read_scoring_table(ROWS.assign(term=[1, 365, 2]), FileOptions(), schema, party="bank")
+    with pytest.raises(InputError, match="too large to be the logarithm"):
+        table_from_records(["1"], [{"x": 1, "term": 365}], schema)
+    assert table_from_records(["1"], [{"x": 1, "term": 365}], read().schema).offsets == 365
+
+
 def test_new_rows_need_the_column():
     schema = read().schema
     with pytest.raises(InputError, match="lacks 'term', the model's offset"):
@@ -72,3 +84,12 @@ def test_a_service_takes_each_offset_from_the_record_or_else_from_its_table():
 
     first, second, third = RecordReader(own_rows, schema).results(records, score)
     assert (first["prediction"], second["prediction"], third["status"]) == (0.25, 4, "invalid")
+
+
+@pytest.mark.slow
+def test_training_records_that_a_poisson_models_offset_is_a_logarithm():
+    bank, telco = bank_and_telco()
+    with vfl.SecureBoost(objective="poisson", trees=1, depth=1, scheme="lattice") as model:
+        model.fit(active=bank, passive=[telco], label="y", offset="b", verbose=False)
+        with pytest.raises(InputError, match="too large to be the logarithm"):
+            model.predict(active=bank.assign(b=365), passive=[telco])
