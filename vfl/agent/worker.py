@@ -15,6 +15,7 @@ from typing import IO, NoReturn, cast
 import msgspec
 
 from protocol.compute.cancellation import CancellationToken
+from protocol.compute.garbage import make_full_collections_rare
 from protocol.errors import InputError, LimitError, PeerError
 from protocol.messages.offer import Acceptance, Offer, Refusal
 from protocol.transport.certificates import Certificate
@@ -68,6 +69,7 @@ class WorkerRequest(msgspec.Struct):
 
 def main() -> None:
     """Import what jobs need, wait until the supervisor names an address, and work there."""
+    make_full_collections_rare()
     for module in _PRELOADED:
         importlib.import_module(module)
     supervisor = pipe.take_standard_input()

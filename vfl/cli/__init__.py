@@ -5,6 +5,7 @@ import pkgutil
 import signal
 import sys
 
+from protocol.compute.garbage import make_full_collections_rare
 from vfl import system
 from vfl.cli.app import app, report_failure
 from vfl.console.failures import is_transient, wants_traceback
@@ -13,6 +14,7 @@ _TEMPORARY_FAILURE = 75  # the exit status EX_TEMPFAIL
 
 
 def main() -> None:
+    make_full_collections_rare()
     system.prepare_output()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -18,6 +18,7 @@ import numpy as np
 from parties.alignment.curve_lookup import BlindedList
 from parties.core.context import Progress
 from parties.core.hooks import Call, Hooks
+from protocol.compute.garbage import make_full_collections_rare
 from protocol.errors import InputError
 from protocol.text import Text
 from protocol.transport.certificates import Identity
@@ -109,6 +110,7 @@ class _Launcher(Host, Progress):
 
 
 def main() -> None:
+    make_full_collections_rare()
     launcher = _Launcher(pipe.take_standard_input(), os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)  # whatever a library prints must not reach the pipe
     status = 1
