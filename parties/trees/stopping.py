@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from protocol.errors import InputError
-from protocol.text import Option
+from protocol.text import Option, Text
 
 History = Sequence[dict[str, float]]
 
@@ -40,11 +40,9 @@ class EarlyStopping:
         scores = [entry.get(prefix + self.metric, math.nan) for entry in history]
         if np.isnan(scores).all():
             measured = [key.removeprefix(prefix) for key in history[-1] if key.startswith(prefix)]
-            advice = ". These allow {} {}" if measured else ""
-            raise InputError(
-                "early stopping needs validation rows on which to measure {}" + advice,
-                self.metric,
-                Option("eval_metric"),
-                ", ".join(name for name in measured if name != "loss"),
-            )
+            text = Text("early stopping needs validation rows on which to measure {}", self.metric)
+            if measured:
+                usable = ", ".join(name for name in measured if name != "loss")
+                text += Text(". These allow {} {}", Option("eval_metric"), usable)
+            raise InputError(text)
         return 1 + int(np.nanargmax(scores) if self.maximise else np.nanargmin(scores))

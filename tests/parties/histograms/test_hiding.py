@@ -17,7 +17,9 @@ from parties.histograms.hiding import shape
 from parties.histograms.hiding.passive import HidingPassive
 from parties.secureboost.parameters import VerticalCartParameters
 from parties.trees import walk
+from parties.trees.binning import bin_table
 from parties.trees.statistics import TREE_BITS, Statistics
+from parties.trees.weighted_bins import bin_by_weight
 from protocol.crypto.fields import to_fields
 from protocol.crypto.lattice import ring, rounding
 from protocol.crypto.lattice.asking import Question
@@ -89,13 +91,20 @@ def random_job(seed, scheme):
     return frame, y, fields | maybe(monotone={"c": 1, "e": -1}), hidden(**settings)
 
 
+def bins_of_the_parties(pooled, training, weights, max_bins):
+    """Only the bank knows the weights, so only its two columns are cut by them."""
+    weighted = bin_by_weight(pooled, training, weights, max_bins)
+    return weighted[:2] + bin_table(pooled, training, max_bins)[2:]
+
+
 @pytest.mark.parametrize("seed", range(9))
 @pytest.mark.slow
 @under_both_schemes
-def test_random_jobs_score_as_the_plain_grower_does(seed, scheme):
+def test_random_jobs_score_as_the_plain_grower_does(seed, scheme, monkeypatch):
     frame, y, fields, parameters = random_job(seed, scheme)
     trained = train(tables := deal(frame, y, **fields), parameters)
     training = ~fields["held_out"] if "held_out" in fields else None
+    monkeypatch.setattr("parties.secureboost.fitting.bin_by_weight", bins_of_the_parties)
     plain, expected = fit_plain(table(frame, y, **fields), parameters, training)
     assert (outputs(trained, tables) == expected).all()
     assert trained["bank"].summary.history == plain.history
