@@ -206,7 +206,7 @@ def main():
             )
         for name in options.synthetic:
             *shape, given = SYNTHETIC[name]
-            compare(name, synthetic(folder, *shape), options, given)
+            compare(name, synthetic(folder, *shape), options, given, options.predict)
 
 
 if __name__ == "__main__":
