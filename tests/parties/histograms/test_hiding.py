@@ -17,7 +17,7 @@ from parties.histograms.hiding import shape
 from parties.histograms.hiding.passive import HidingPassive
 from parties.secureboost.parameters import VerticalCartParameters
 from parties.trees import walk
-from parties.trees.binning import bin_table
+from parties.trees.own_columns import bin_table
 from parties.trees.statistics import TREE_BITS, Statistics
 from parties.trees.weighted_bins import bin_by_weight
 from protocol.crypto.fields import to_fields
