@@ -4,7 +4,7 @@ import datetime
 import sqlite3
 import traceback
 import uuid
-from contextlib import closing
+from contextlib import closing, suppress
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
@@ -90,4 +90,9 @@ def refusal(source, match, **options):
 def files_holding(text, folder):
     files = [path for path in folder.rglob("*") if path.is_file()]
     assert files
-    return [path.name for path in files if text.encode() in path.read_bytes()]
+    holding = []
+    for path in files:
+        with suppress(FileNotFoundError):  # a running agent removes its locks and journals
+            if text.encode() in path.read_bytes():
+                holding.append(path.name)
+    return holding

@@ -11,6 +11,7 @@ from sklearn.model_selection import cross_val_score
 import vfl
 from tests.helpers.agents import running_agent, write_policy
 from tests.helpers.processes import LENIENT, SMALL_KEY, bank_and_telco, write_job
+from tests.helpers.sources import files_holding
 from vfl.api.remote import Membership
 
 BANK, TELCO = bank_and_telco()
@@ -143,5 +144,4 @@ def test_functions_work_with_an_agent_which_hears_nothing_of_their_errors(side):
     built_in = vfl.SecureBoost(objective="regression", base_score=0.5, trees=1)
     built_in.fit(active=BANK, label="y", **side)
     pd.testing.assert_frame_equal(model.history(), built_in.history())
-    files = [path for path in side["job"].parent.rglob("*") if path.is_file()]
-    assert not any(b"bank's secret" in path.read_bytes() for path in files)
+    assert files_holding("bank's secret", side["job"].parent) == []
