@@ -8,15 +8,18 @@ class CancellationToken:
 
     Every wait and every long computation checks it. All of a party's channels share the token, so
     it also holds what they need from each other in order to detect a deadlock.
+
+    The error is a KeyboardInterrupt when an operator stops a service. So a background thread that
+    uses a channel must expect one too.
     """
 
     def __init__(self) -> None:
-        self.error: Exception | None = None
+        self.error: BaseException | None = None
         # For each peer, a function that counts the chain of parties that wait for this one,
         # starting with that peer.
         self.waiting_chains: dict[str, Callable[[], int]] = {}
 
-    def cancel(self, error: Exception) -> None:
+    def cancel(self, error: BaseException) -> None:
         """Cancel the party's work with `error`, unless an earlier error has done so."""
         self.error = self.error or error
 

@@ -94,7 +94,8 @@ class Service(ServiceLog):
         assert self.process.poll() is None
         self.process.send_signal(number)
         assert self.process.wait(60) == 0
-        assert "Traceback" not in self.text
+        wait_until(lambda: self.ended)  # or its last lines may not have been read yet
+        assert "Traceback" not in self.text, self.text
 
 
 @contextmanager

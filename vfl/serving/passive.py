@@ -176,7 +176,8 @@ class PassiveSide:
         self._announce_change()
 
     def _announce_change(self) -> None:
-        with suppress(PeerError):  # the next connection starts with an offer
+        # A lost link does no harm, because the next starts with an offer. A stop needs none.
+        with suppress(PeerError, KeyboardInterrupt):
             self._send_offer()
 
     def _drop_erased(self, erasures: JobErasures) -> None:

@@ -82,11 +82,11 @@ class PendingConnection:
         self._offer = offer
         self.ready = threading.Event()
         self.session_id: str | None = None  # changes when the peer's command is started anew
-        self._failure: Exception | None = None
+        self._failure: BaseException | None = None
         threading.Thread(target=self._shake_hands, args=(terms,), daemon=True).start()
 
     @property
-    def failure(self) -> Exception | None:
+    def failure(self) -> BaseException | None:
         return self.channel.error if self.ready.is_set() else self._failure
 
     @property
@@ -104,7 +104,7 @@ class PendingConnection:
                 return
         try:
             self.session_id = shake_hands(self.channel, terms, self._offer).get(SESSION_ID)
-        except Exception as error:
+        except (Exception, KeyboardInterrupt) as error:  # the latter, if a service is stopped
             self.channel.close(error)
             self._failure = error
         else:

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from types import TracebackType
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, TypeVar
 
 from parties.core.context import Context
 from protocol.compute.workers import Workers
@@ -77,7 +77,6 @@ class Session:
         self._checkpoints = self.folder.checkpoints
         self._usage = party.authorisation.usage if party.authorisation else None
         self._retries: RetryAllowance | None = None  # only `run` repeats work
-        self._interruption: BaseException | None = None
 
     def __enter__(self) -> Self:
         with ExitStack() as resources:
@@ -186,8 +185,7 @@ class Session:
 
     def interrupt(self, error: BaseException) -> None:
         """Make the party raise `error` from whatever it waits for. Any thread may call this."""
-        self._interruption = error
-        self._links.cancellation.cancel(cast(Exception, error))
+        self._links.cancellation.cancel(error)
 
     def check_interrupted(self) -> None:
         """Raise the error of `interrupt` or of a lost link, if there is one."""
@@ -269,8 +267,6 @@ class Session:
         self._checkpoints.position = 0
         if self._retries is not None:
             self._retries.start_attempt()
-        if self._interruption is not None:
-            raise self._interruption
 
     def _release_workers(self) -> None:
         if self._workers is not None:

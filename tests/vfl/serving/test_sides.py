@@ -11,6 +11,7 @@ import pytest
 
 from parties.inference.reasons import adverse_reasons
 from protocol.errors import InputError, MismatchError
+from protocol.messages.session import Hello
 from tests.helpers.processes import SMALL_KEY, customers, succeeded, together, wait_until, write_job
 from tests.helpers.serving import ServiceLog
 from vfl.config.file import load_job
@@ -19,6 +20,7 @@ from vfl.runtime.party import PartyRunner
 from vfl.serving import reconnect
 from vfl.serving.controls import Controls
 from vfl.serving.party import serve
+from vfl.serving.passive import PassiveSide
 from vfl.store.folder import RunFolder
 from vfl.tasks.requests import ServeRequest
 
@@ -239,6 +241,63 @@ def test_tables_and_then_the_model_are_reloaded_under_load(start, first, second)
         assert result["probability"] == model.scores[result["id"]]
     assert "warning" not in bank.text + shop.text
     assert RunFolder(telco.out / "telco").scored().total() > 90  # a batch had scored 90
+
+
+@pytest.fixture
+def uncaught(monkeypatch):
+    """The exceptions that have ended a thread, each of which would print a traceback."""
+    errors = []
+    monkeypatch.setattr(threading, "excepthook", errors.append)
+    return errors
+
+
+def test_a_stop_during_a_handshake_prints_no_traceback(start, monkeypatch, uncaught):
+    threads = {}
+
+    def never_answered(channel, terms, offer):
+        threads[channel.peer] = threading.current_thread()
+        channel.receive(Hello, timeout=60)
+
+    monkeypatch.setattr("vfl.session.links.shake_hands", never_answered)
+    bank = start("bank")
+    start("telco")
+    bank.wait_for("waiting for telco.*connected but not yet answered")
+    wait_until(lambda: "telco" in threads)
+    bank.controls.stop()
+    threads["telco"].join(60)
+    bank.wait_for("ended with KeyboardInterrupt")
+    assert uncaught == []
+
+
+def signalling(monkeypatch, owner, method):
+    """Return an event that is set whenever the method has returned or raised."""
+    event = threading.Event()
+    original = getattr(owner, method)
+
+    def call_and_signal(self):
+        try:
+            original(self)
+        finally:
+            event.set()
+
+    monkeypatch.setattr(owner, method, call_and_signal)
+    return event
+
+
+def test_a_reload_that_ends_after_a_stop_prints_no_traceback(start, monkeypatch, uncaught):
+    stopped = signalling(monkeypatch, reconnect.ReconnectLoop, "end")
+    reloaded = signalling(monkeypatch, PassiveSide, "_reload")
+    monkeypatch.setattr("vfl.serving.passive.DRAIN_SECONDS", 0)
+    # The partners hold on to their links until the reload has ended.
+    monkeypatch.setattr("vfl.serving.passive.answer_requests", lambda *_, **__: reloaded.wait(60))
+    parties = {name: start(name) for name in ROLES}
+    telco = parties["telco"]
+    telco.wait_for("answering bank")
+    telco.controls.stop()
+    assert stopped.wait(60)
+    telco.reload()
+    telco.wait_for("ended with KeyboardInterrupt")
+    assert uncaught == []
 
 
 def test_parties_with_different_models_both_say_so(start, second):
