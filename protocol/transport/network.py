@@ -35,6 +35,7 @@ _WELCOME = "vfl-welcome"
 LIVENESS_SECONDS = 20.0  # a frozen or unreachable peer is dropped within this time
 _CLOSE_GRACE_SECONDS = 2.0  # the time that a final Stop or Goodbye has to get through
 _REFUSAL_SECONDS = 5.0  # how long an obstacle must look permanent before dialling gives up
+_RENEWAL_PAUSE_SECONDS = 0.1  # far longer than a new connection needs to start its handshake
 _NOT_CALLED = "it has not called yet"
 
 
@@ -125,6 +126,7 @@ class Listener:
         self._warn = warn
         self._expected: dict[str, Link] = {}
         self._unanswered = 0  # the connections that have opened since the last call came through
+        self._renewed = False  # whether gRPC has yet to be given the latest certificates
         talk = {_METHOD: grpc.stream_stream_rpc_method_handler(self._talk)}
         self._server = grpc.server(
             ThreadPoolExecutor(2 * len(pins) + 4, thread_name_prefix="vfl-listener"),
@@ -153,6 +155,7 @@ class Listener:
         """Show and trust other certificates from the next connection on."""
         self._identity = identity
         self._pins = pins
+        self._renewed = True
 
     def close(self) -> None:
         # Not in the main thread: a Ctrl-C in the middle of `stop` makes gRPC print a traceback.
@@ -167,8 +170,21 @@ class Listener:
             [(identity.key, identity.certificate.pem)], trusted
         )
 
-    def _connection_opened(self) -> grpc.ServerCertificateConfiguration:
-        """Return the certificates for a new connection, and notice callers that TLS turns away.
+    def _connection_opened(self) -> grpc.ServerCertificateConfiguration | None:
+        """Return new certificates, if there are any. gRPC calls this for each connection in turn.
+
+        When gRPC gets certificates, it frees the old ones without a lock. That crashes the process
+        if the connection before this one is just starting its handshake with them.
+        """
+        self._notice_rejections()
+        if not self._renewed:
+            return None
+        self._renewed = False
+        time.sleep(_RENEWAL_PAUSE_SECONDS)  # later connections wait meanwhile
+        return self._tls_configuration()
+
+    def _notice_rejections(self) -> None:
+        """Count a new connection, and tell the waiting links if TLS turns callers away.
 
         gRPC reports no failed handshake. What shows is that connections open and bring no call.
         """
@@ -177,7 +193,6 @@ class Listener:
         if self._unanswered > 4 * len(self._pins):
             for peer, link in list(self._expected.items()):
                 link.state = self._describe_rejection(peer)
-        return self._tls_configuration()
 
     def _describe_rejection(self, peer: str) -> str:
         own = self._identity.certificate

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import ExitStack
+from unittest import mock
 
 import pytest
 
@@ -61,6 +62,19 @@ def test_a_listener_takes_new_certificates_and_keeps_its_open_link(connect, monk
     listener.use(BANK, {"telco": pins(TELCO, NEW_TELCO)})
     caller.channel.send(Prepared())
     assert called.channel.receive(Prepared, timeout=60) == Prepared()
+
+
+def test_grpc_is_given_certificates_once_and_not_for_every_connection(connect, monkeypatch):
+    """It frees the old ones under any handshake that is just starting, which is a crash."""
+    monkeypatch.setattr(network, "_REFUSAL_SECONDS", 60)
+    configure = mock.Mock(wraps=network.grpc.ssl_server_certificate_configuration)
+    monkeypatch.setattr(network.grpc, "ssl_server_certificate_configuration", configure)
+    listener, called, caller = connect(BANK, [TELCO], NEW_TELCO, [BANK])
+    wait_until(lambda: "is rejected" in called.state)  # which takes several connections
+    assert configure.call_count == 1
+    listener.use(BANK, {"telco": pins(NEW_TELCO)})
+    assert caller.up.wait(60)
+    assert configure.call_count == 2
 
 
 @pytest.mark.slow
