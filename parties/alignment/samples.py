@@ -5,19 +5,18 @@ samples are therefore a random sample of all shared ids, and their count gives a
 """
 
 import hashlib
-import math
 import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from parties.core.intervals import wilson_interval
 from protocol.crypto.kkrt import bucket_capacity
 
 MIN_SAMPLE = 1000  # ids of the shorter list
 _SAMPLED_IDS = 40_000  # of both lists together, which take some seconds on the curve
 _WIDENING = 8
-_DEVIATIONS = 1.96  # on either side, for a confidence of 95%
 
 
 @dataclass(frozen=True)
@@ -57,15 +56,12 @@ class Sample:
         return bucket_capacity(total, self.step)
 
     def overlap(self, shared: int, their_total: int) -> Overlap:
-        """Scale up the count of this sample's shared ids. The interval is Wilson's."""
+        """Scale up the count of this sample's shared ids. The interval is for 95%."""
         public_count = min(shared * self.step, self.total, their_total)
         if self.step == 1:
             return Overlap(shared, their_total, public_count)
-        size = len(self.ids)
-        centre = shared + _DEVIATIONS**2 / 2
-        margin = _DEVIATIONS * math.sqrt(shared * (size - shared) / size + _DEVIATIONS**2 / 4)
-        weight = size + _DEVIATIONS**2
-        fractions = shared / size, (centre - margin) / weight, (centre + margin) / weight
+        fraction = shared / len(self.ids)
+        fractions = fraction, *wilson_interval(fraction, len(self.ids))
         count, low, high = (min(round(each * self.total), their_total) for each in fractions)
         return Overlap(count, their_total, public_count, (low, high))
 

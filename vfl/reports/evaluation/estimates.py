@@ -9,10 +9,10 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 
+from parties.core.intervals import wilson_interval
 from vfl.reports.evaluation.result import Row, defined
 
 _ALPHA = 0.05
@@ -58,13 +58,7 @@ class Rate:
         """Return the rate with Wilson's score interval."""
         if not self.effective_rows:
             return Estimate()
-        rate = self.value
-        spread = NormalDist().inv_cdf(1 - alpha / 2) ** 2 / self.effective_rows
-        centre = (rate + spread / 2) / (1 + spread)
-        reach = math.sqrt(spread * rate * (1 - rate) + spread**2 / 4) / (1 + spread)
-        low = centre - reach if rate > 0 else 0.0
-        high = centre + reach if rate < 1 else 1.0
-        return Estimate(rate, low, high)
+        return Estimate(self.value, *wilson_interval(self.value, self.effective_rows, alpha))
 
 
 def mean(values: np.ndarray, weights: np.ndarray) -> Estimate:
