@@ -75,9 +75,9 @@ def sqlite_url(path, **frames):
     return f"sqlite:///{path}"
 
 
-def refusal(source, match, **options):
+def refusal(source, match, kind=InputError, **options):
     """Return the traceback of the reader's refusal, with even the errors that it suppresses."""
-    with pytest.raises(InputError, match=match) as caught:
+    with pytest.raises(kind, match=match) as caught:
         train(source, **options)
     error = caught.value
     lines = []

@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from protocol.errors import InputError
+from protocol.errors import InputError, Transient
 from vfl.tables import limits
 from vfl.tables.cells import RowNumbers, Values, from_objects
-from vfl.tables.locations import local_path, without_secrets
+from vfl.tables.locations import local_path, shown, without_secrets
 from vfl.tables.schema import Notation
 from vfl.tables.sheet import Sheet, column_names
 
@@ -34,13 +34,13 @@ def read_query(url: str, query: str, notation: Notation) -> Sheet:
     except (InputError, MemoryError):
         raise
     except Exception as error:  # SQLAlchemy wraps only some of a driver's errors
-        problem = _describe(error)
+        refusal = _refusal(error, url)
     else:
         loaders: list[Any] = [partial(_joined, chunks, notation.decimal) for chunks in columns]
         places = RowNumbers("row", np.arange(rows) + 1)
         return Sheet(column_names(names), loaders, places, notation, is_unordered=True)
     # Raised out here, so that the driver's error, which may quote the URL, is not attached.
-    raise InputError(without_secrets(problem, url))
+    raise refusal
 
 
 def _fetch(url: str, query: str) -> tuple[list[str], list[list[_Chunk]], int]:
@@ -69,6 +69,18 @@ def _fetch(url: str, query: str) -> tuple[list[str], list[list[_Chunk]], int]:
     return names, columns, rows
 
 
+def _refusal(error: Exception, url: str) -> InputError | Transient:
+    """Turn a driver's error into one of ours, without the URL's secrets."""
+    problem = without_secrets(_describe(error), url)
+    if _is_lost_connection(error):
+        return Transient(f"{shown(url)}: {problem}")
+    return InputError(problem)
+
+
+def _is_lost_connection(error: Exception) -> bool:
+    return getattr(error, "connection_invalidated", False)
+
+
 def _describe(error: Exception) -> str:
     if isinstance(error, ImportError):
         package = (error.name or "").partition(".")[0]
@@ -81,7 +93,7 @@ def _describe(error: Exception) -> str:
         advice = "check how the URL begins, or install the SQLAlchemy dialect of this database"
         return f"{error}: {advice}"
     cause = " ".join(str(getattr(error, "orig", error)).split())
-    if getattr(error, "connection_invalidated", False):
+    if _is_lost_connection(error):
         return f"the connection was lost before the last row: {cause}"
     return f"the query failed: {cause}"
 

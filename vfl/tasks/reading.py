@@ -16,7 +16,7 @@ from parties.core.holdout import refuse_periods_as_groups, refuse_repeated_rows
 from parties.core.label_copies import refuse_label_copies
 from parties.core.labels import LOG_LINKED, Target
 from parties.core.table import Table
-from protocol.errors import InputError, LimitError
+from protocol.errors import InputError, LimitError, Transient
 from protocol.text import Option
 from vfl.config.settings import Settings
 from vfl.session.party import Party
@@ -174,7 +174,7 @@ def _reporting_failure(party: Party) -> Iterator[None]:
     """Tell the host if a table at a URL cannot be read, which only trying it shows."""
     try:
         yield
-    except InputError:
+    except (InputError, Transient):
         if is_url(party.settings.data):
             party.host.table_is_unusable("it could not be read when it was last needed")
         raise

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
+from protocol.errors import Transient
 from tests.helpers.processes import customers
 from tests.helpers.relay import Connection, Relay
 from tests.helpers.servers import PostgreSQL
@@ -187,7 +188,8 @@ def test_a_connection_that_is_lost_halfway_gives_no_table(server, caplog):
     query = "SELECT i AS id, repeat('x', 200) AS x FROM generate_series(1, 200) AS i"
     with Relay(server.address, faults=[(20_000, Connection.reset)]) as relay:
         url = server.url.replace(server.address, relay.address)
-        assert server.password not in refusal(url, "the connection was lost", query=query)
+        message = refusal(url, "the connection was lost", Transient, query=query)
+        assert server.password not in message
         assert not caplog.text
         assert len(train(url, query=query, categorical="x").table) == 200
 
