@@ -63,32 +63,42 @@ def ask(
     return read
 
 
+def packed_directions(
+    splits: Splits, goes_left: Callable[[np.ndarray, bool], np.ndarray], rows: int
+) -> np.ndarray:
+    """Return a bit for each row that goes left, as uint8 (2, splits, rows / 8).
+
+    The second half is for the mirrored rules, and is 0 where there is none. `goes_left` takes
+    numbers of splits and whether to use their mirrored rules, and returns bool (splits, rows).
+    """
+    directions = np.zeros((2, len(splits.trees), -(-rows // 8)), np.uint8)
+    for part in _in_parts(np.arange(len(splits.trees)), _MAX_CELLS // rows):
+        directions[0, part] = np.packbits(goes_left(part, False), axis=1)
+    for part in _in_parts(np.flatnonzero(splits.has_mirrored), _MAX_CELLS // rows):
+        directions[1, part] = np.packbits(goes_left(part, True), axis=1)
+    return directions
+
+
 def answer(
     splits: Splits,
-    goes_left: Callable[[np.ndarray, bool], np.ndarray],
+    directions: np.ndarray,
     rows: int,
     guide: Guide,
     sender: Sender,
     channel: Channel,
 ) -> None:
-    """Send the masked directions of all rows at these splits.
+    """Mask and send the `packed_directions` of all rows at these splits."""
 
-    `goes_left` takes numbers of splits and whether to use their mirrored rules, and returns bool
-    (splits, rows).
-    """
-
-    def masked(numbers: np.ndarray, use_mirrored: bool) -> np.ndarray:
-        packed = []
-        for part in _in_parts(numbers, _MAX_CELLS // rows):
-            masks = guide.bits(splits.trees[part], splits.slots[part])
-            packed.append(np.packbits(goes_left(part, use_mirrored) ^ masks, axis=1))
-        return np.concatenate(packed)
+    def masks(numbers: np.ndarray) -> np.ndarray:
+        parts = _in_parts(numbers, _MAX_CELLS // rows)
+        bits = (guide.bits(splits.trees[part], splits.slots[part]) for part in parts)
+        return np.concatenate([np.packbits(some, axis=1) for some in bits])
 
     for part in _by_message(splits.has_mirrored, rows):
-        pairs = zip(masked(part, False), masked(part, True), strict=True)
+        pairs = zip(*(directions[:, part] ^ masks(part)), strict=True)
         sender.offer([(plain.tobytes(), mirrored.tobytes()) for plain, mirrored in pairs])
     for part in _by_message(~splits.has_mirrored, rows):
-        channel.send(HiddenDirections(masked(part, False).tobytes()))
+        channel.send(HiddenDirections((directions[0, part] ^ masks(part)).tobytes()))
 
 
 def _by_message(flagged: np.ndarray, rows: int) -> Sequence[np.ndarray]:

@@ -2,8 +2,8 @@
 
     active -> passive   SplitPlaces     once a connection, answered with TransferKeys
     active -> passive   HiddenRows      for each part of a batch, and then for each level at which
-                                        the partner has a split, the rows' turns and the exchange
-                                        in `hidden_directions`
+                                        the partner has a split, the rows' turns (but for those in
+                                        `known_turns`) and the exchange in `hidden_directions`
     active -> passive   GarbledRows     instead, for a part with few rows, and then the one
                                         exchange in `protocol.crypto.garbled_trees`
     active -> passive   RoutingDone
@@ -21,6 +21,7 @@ from parties.core.table import Table
 from parties.evaluation.profile import AnswerObserver
 from parties.histograms import hidden_directions
 from parties.histograms.hidden_directions import Splits
+from parties.histograms.known_turns import Blanker, KnownTurns
 from parties.trees import walk
 from parties.trees.forest import Forest
 from parties.trees.rules import BoundRules, RuleBook
@@ -68,6 +69,10 @@ class _Places:
 
     def records_at(self, level: int) -> np.ndarray:
         return self.records[self.levels[level].trees, self.levels[level].slots]
+
+    @cached_property
+    def known_turns(self) -> KnownTurns:
+        return KnownTurns(self.positions, (self.positions > 0) & ~self._has_mirrored)
 
     @cached_property
     def layout(self) -> garbled_trees.Layout:
@@ -136,7 +141,8 @@ class _Partner:
     def _ask_one_level(self, walker: Walker, chooser: Chooser, level: walk.Level) -> _Directions:
         depth = len(level.turns)
         while walker.turns < depth:
-            walker.turn(level.turns[walker.turns][self._trees], chooser)
+            trees = self.places.known_turns.trees_with_transfer(walker.turns)
+            walker.turn(level.turns[walker.turns][self._trees], chooser, trees)
         read = hidden_directions.ask(
             self.places.levels[depth],
             self._uses_mirrored[self.places.records_at(depth)],
@@ -246,14 +252,19 @@ class HiddenAnswers:
         channel = self._channel
         channel.require(0 < len(rows) <= places.max_rows, "an impossible number of records")
 
-        def directions(records: np.ndarray, splits: np.ndarray, use_mirrored: bool) -> np.ndarray:
+        def goes_left(records: np.ndarray, splits: np.ndarray, use_mirrored: bool) -> np.ndarray:
             return rules.all_go_left(records[splits], slice(rows.start, rows.stop), use_mirrored)
 
         guide = Guide(places.positions, len(rows))
+        blanker = Blanker(places.known_turns, len(rows))
         for level, splits in places.levels.items():
-            guide.reach(level, self._sender)
-            at_level = partial(directions, places.records_at(level))
-            hidden_directions.answer(splits, at_level, len(rows), guide, self._sender, channel)
+            # The directions come first, while the active party works out the turns.
+            at_level = partial(goes_left, places.records_at(level))
+            directions = hidden_directions.packed_directions(splits, at_level, len(rows))
+            directions = blanker.blank(splits, directions)
+            while guide.turns < level:
+                guide.turn(self._sender, places.known_turns.trees_with_transfer(guide.turns))
+            hidden_directions.answer(splits, directions, len(rows), guide, self._sender, channel)
 
     def answer_garbled(self, rows: range, rules: BoundRules) -> None:
         """Answer GarbledRows, for these rows of the table to which the rules are bound."""

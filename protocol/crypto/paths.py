@@ -6,6 +6,9 @@ off the path has a turn whose pad the walker lacks, and no other node uses the s
 
 `positions` (trees, slots) lists the nodes that get a mask: 1 is a root, 2 p and 2 p + 1 lie under
 p, and 0 is an unused slot. Roots have no mask, since every path starts there.
+
+A turn is taken in all trees, unless both sides name the same few. In the others it adds nothing to
+the masks, which then do not tell its two sides apart.
 """
 
 import numpy as np
@@ -27,18 +30,18 @@ class _Masks:
         self._positions = positions
         self._rows = rows
         self.turns = 0
-        self._paths = len(positions) * rows
-        self._words = np.zeros((-(-positions.shape[1] // 64), self._paths), np.uint64)
+        self._all_trees = np.arange(len(positions))
+        self._words = np.zeros((-(-positions.shape[1] // 64), len(positions) * rows), np.uint64)
 
     def bits(self, trees: np.ndarray, slots: np.ndarray) -> np.ndarray:
         """Return each row's mask at these nodes, as bool (nodes, rows)."""
         return _bits(self._words, trees, slots, self._rows)
 
-    def _add(self, paths: slice, pads: Pads, slots: np.ndarray) -> None:
-        """XOR the pads of these paths into their masks at the flagged slots."""
+    def _add(self, trees: np.ndarray, paths: slice, pads: Pads, slots: np.ndarray) -> None:
+        """XOR the pads of some of these trees' paths into their masks at the flagged slots."""
         for word in range(0, len(self._words), 2):
             block = pads.block(word // 2)
-            _add_block(self._words[word:], paths.start, block, slots[word:], self._rows)
+            _add_block(self._words[word:], trees, paths.start, block, slots[word:], self._rows)
 
 
 class Walker(_Masks):
@@ -46,11 +49,12 @@ class Walker(_Masks):
     elsewhere.
     """
 
-    def turn(self, right: np.ndarray, chooser: Chooser) -> None:
-        """Take the next turn. `right` is bool (trees, rows)."""
+    def turn(self, right: np.ndarray, chooser: Chooser, trees: np.ndarray | None = None) -> None:
+        """Take the next turn in these trees. `right` is bool (all trees, rows)."""
+        trees = self._all_trees if trees is None else trees
         to_left, to_right = _beyond(self._positions, self.turns)
-        for paths, pads in chooser.send(right.ravel()):
-            self._add(paths, pads, to_left | to_right)
+        for paths, pads in chooser.send(right[trees].ravel()):
+            self._add(trees, paths, pads, to_left | to_right)
         self.turns += 1
 
     def read(
@@ -69,14 +73,19 @@ class Walker(_Masks):
 class Guide(_Masks):
     """The side that has every node's mask, and learns nothing about the paths."""
 
+    def turn(self, sender: Sender, trees: np.ndarray | None = None) -> None:
+        """Take part in the walker's next turn in these trees."""
+        trees = self._all_trees if trees is None else trees
+        left, right = _beyond(self._positions, self.turns)
+        for paths, zero, one in sender.receive(len(trees) * self._rows):
+            self._add(trees, paths, zero, left)
+            self._add(trees, paths, one, right)
+        self.turns += 1
+
     def reach(self, level: int, sender: Sender) -> None:
-        """Take part in the walker's turns, until the masks of this level are complete."""
+        """Take part in the turns of all trees, until the masks of this level are complete."""
         while self.turns < level:
-            left, right = _beyond(self._positions, self.turns)
-            for paths, zero, one in sender.receive(self._paths):
-                self._add(paths, zero, left)
-                self._add(paths, one, right)
-            self.turns += 1
+            self.turn(sender)
 
 
 def load_kernels() -> None:
@@ -85,7 +94,7 @@ def load_kernels() -> None:
     first = np.zeros(1, np.intp)
     walker = Walker(positions, 1)
     keys = transpose(np.zeros((128, 1), np.uint64))
-    _add_block(walker._words, 0, keys[:1], _beyond(positions, 0)[0], 1)
+    _add_block(walker._words, first, 0, keys[:1], _beyond(positions, 0)[0], 1)
     walker.bits(first, first)
     walker.read(np.zeros((1, 1), np.uint8), first, first, np.zeros((1, 1), np.int32))
 
@@ -107,15 +116,25 @@ def _beyond(positions: np.ndarray, turns: int) -> np.ndarray:
 
 @kernel
 def _add_block(
-    words: np.ndarray, first_path: int, block: np.ndarray, slots: np.ndarray, rows: int
+    words: np.ndarray,
+    trees: np.ndarray,
+    first_path: int,
+    block: np.ndarray,
+    slots: np.ndarray,
+    rows: int,
 ) -> None:
-    """XOR a block of each path's pad into its first two words, at the slots flagged in its tree."""
+    """XOR a block of each path's pad into its first two words, at the slots flagged in its tree.
+
+    Paths are numbered through the rows of the given `trees`.
+    """
     end = first_path + len(block)
     for word in range(min(2, len(words))):
-        for tree in range(first_path // rows, -(-end // rows)):
-            start = max(tree * rows, first_path)
-            masks = words[word, start : min((tree + 1) * rows, end)]
-            pads = block[start - first_path :]
+        for number in range(first_path // rows, -(-end // rows)):
+            tree = trees[number]
+            first_row = max(first_path - number * rows, 0)
+            end_row = min(end - number * rows, rows)
+            masks = words[word, tree * rows + first_row : tree * rows + end_row]
+            pads = block[number * rows + first_row - first_path :]
             flagged = slots[word, tree]
             for i in range(len(masks)):
                 masks[i] ^= pads[i, word] & flagged

@@ -111,7 +111,8 @@ class HidingPassive:
         splits = hidden_directions.Splits(
             np.zeros(len(rules), int), np.array(positions), has_mirrored
         )
-        hidden_directions.answer(splits, goes_left, len(table), self._guide, self._sender, channel)
+        directions = hidden_directions.packed_directions(splits, goes_left, len(table))
+        hidden_directions.answer(splits, directions, len(table), self._guide, self._sender, channel)
         channel.send(HiddenRecords(len(self._rules)))
         self._rules += rules
 

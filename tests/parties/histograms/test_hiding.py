@@ -213,14 +213,10 @@ def test_of_a_level_s_answers_only_that_on_a_row_s_path_can_be_read(max_bytes, m
         guide = Guide(positions, rows)
         sender = Sender(channel)
         guide.reach(2, sender)
-        hidden_directions.answer(
-            splits,
-            lambda some, use_mirrored: directions[int(use_mirrored), some],
-            rows,
-            guide,
-            sender,
-            channel,
+        packed = hidden_directions.packed_directions(
+            splits, lambda some, use_mirrored: directions[int(use_mirrored), some], rows
         )
+        hidden_directions.answer(splits, packed, rows, guide, sender, channel)
 
     read = run_in_threads({"bank": ("active", read_all), "telco": ("passive", answer)})["bank"]
     for split, right in enumerate(read == directions[uses_mirrored.astype(int), np.arange(4)]):

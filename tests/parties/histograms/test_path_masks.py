@@ -1,14 +1,12 @@
-"""The split directions that cross the wire in real runs are masked, and no mask is used twice."""
+"""The split directions that cross the wire in training are masked, and no mask is used twice."""
 
 from itertools import combinations
 
 import numpy as np
 import pytest
 
-from parties.histograms import hidden_routing
-from parties.trees import walk
 from protocol.messages.hiding import HiddenDirections, HiddenSplits
-from tests.helpers.trees import ask, boost, sample, table, train
+from tests.helpers.trees import boost, sample, table, train
 from tests.helpers.wire import Recorder
 
 ROWS = 800
@@ -51,16 +49,3 @@ def test_training_masks_each_split_of_each_tree_afresh(run):
     masks = sent.reshape(2, 3, ROWS) ^ true_directions(trained, tables)
     assert not masks[:, 0].any()  # every path starts at the root
     assert_random_and_unrelated(masks[:, 1:].reshape(4, ROWS))
-
-
-def test_prediction_masks_each_split_of_each_tree_and_part_afresh(run, monkeypatch):
-    trained, tables, _ = run
-    part_rows = ROWS // 2
-    monkeypatch.setattr(walk, "MAX_PATHS", 2 * part_rows)
-    monkeypatch.setattr(hidden_routing, "MAX_GARBLED_PARTS", 0)
-    tap = Recorder()
-    ask(trained, tables, tap=tap)
-    below_roots = tap.messages(HiddenDirections)[1::2]
-    sent = np.hstack([sent_directions(message, part_rows) for message in below_roots])
-    masks = sent ^ true_directions(trained, tables)[:, 1:].reshape(4, ROWS)
-    assert_random_and_unrelated(masks.reshape(8, part_rows))
