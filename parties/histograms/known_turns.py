@@ -27,7 +27,7 @@ class KnownTurns:
     """
 
     def __init__(self, positions: np.ndarray, is_plain: np.ndarray) -> None:
-        self.above = np.full(positions.shape, -1)
+        self.above: np.ndarray = np.full(positions.shape, -1)
         self.side = np.zeros(positions.shape, int)
         self._unknown: dict[int, set[int]] = defaultdict(set)  # by level, the trees
         for tree, in_tree in enumerate(positions.tolist()):
