@@ -76,9 +76,12 @@ class PendingConnection:
     and does not cancel the party's work.
     """
 
-    def __init__(self, link: Link, terms: Mapping[str, object], offer: Offer | None) -> None:
+    def __init__(
+        self, link: Link, connector: Connector, terms: Mapping[str, object], offer: Offer | None
+    ) -> None:
         self.channel = link.channel
         self.link = link
+        self._connector = connector
         self._offer = offer
         self.ready = threading.Event()
         self.session_id: str | None = None  # changes when the peer's command is started anew
@@ -92,6 +95,13 @@ class PendingConnection:
     @property
     def state(self) -> str:
         return "it has connected but not yet answered" if self.link.up.is_set() else self.link.state
+
+    def is_outdated(self, current: Connector) -> bool:
+        """Whether the certificates have changed since it began, so that it must begin again."""
+        if current is self._connector:
+            return False
+        pins = current.job.trusted[self.channel.peer]
+        return not (self.ready.is_set() and self.link.certificate in pins)
 
     def overdue(self, seconds: float) -> OutageError:
         peer = self.channel.peer
@@ -116,12 +126,14 @@ class Links:
 
     Once all are connected, the loss of any cancels the party's work through `cancellation`. Until
     then, if the links are `persistent`, a peer whose link breaks is connected again.
+
+    `connector` returns the party's current one, which changes with its certificates.
     """
 
     def __init__(
         self,
         peers: list[str],
-        connector: Connector | None,
+        connector: Callable[[], Connector],
         terms: Mapping[str, object],
         persistent: bool,
         offer: Callable[[], Offer | None] = lambda: None,
@@ -230,8 +242,7 @@ class Links:
                 link.cut()
 
     def _connect(self, peer: str) -> PendingConnection:
-        connector = self._connector
-        assert connector is not None  # it is None only if there are no peers
+        connector = self._connector()
         link = connector.accepted
         if link is not None and link.channel.peer == peer:
             link.channel.hand_over(self.cancellation, connector.observe)
@@ -240,7 +251,7 @@ class Links:
             # A peer that differs stops at once. Its Stop must not keep us from reading its terms.
             channel.essential = False
             link = connector.link(channel)
-        return PendingConnection(link, self._terms, self._offer())
+        return PendingConnection(link, connector, self._terms, self._offer())
 
     def _expect_lost(self) -> None:
         with self._lock:
@@ -257,7 +268,8 @@ class Links:
     def _absent(self) -> list[PendingConnection]:
         for peer, connection in list(self._connections.items()):
             failure = connection.failure
-            if isinstance(failure, LinkError) and self._persistent:
+            is_lost = isinstance(failure, LinkError) and self._persistent
+            if is_lost or connection.is_outdated(self._connector()):
                 connection.link.cut()
                 self._connections[peer] = self._connect(peer)
             elif failure is not None:

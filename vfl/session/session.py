@@ -166,8 +166,9 @@ class Session:
     def reload_certificates(self) -> None:
         """Read the job file's certificates and this party's key again. Any thread may call this.
 
-        Later connections use them. An open link stays up, unless the peer's certificate is no
-        longer listed. A mistake in the files changes nothing.
+        Later connections use them, and so do those that are still waited for. An open link stays
+        up, unless the peer's certificate is no longer listed. A mistake in the files changes
+        nothing.
         """
         party = self.party
         if self._connector is None or party.job.path is None:
@@ -241,7 +242,11 @@ class Session:
 
     def _start_connecting(self) -> Links:
         persistent = self.party.settings.reconnect > 0
-        return Links(self.peers, self._connector, self._terms, persistent, self._offer)
+        return Links(self.peers, self._current_connector, self._terms, persistent, self._offer)
+
+    def _current_connector(self) -> Connector:
+        assert self._connector is not None  # it is None only if there are no peers
+        return self._connector
 
     def _offer(self) -> Offer | None:
         """Build the offer that a peer is sent if it turns out to be an agent."""

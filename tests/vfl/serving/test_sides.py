@@ -22,6 +22,7 @@ from vfl.serving.controls import Controls
 from vfl.serving.party import serve
 from vfl.serving.passive import PassiveSide
 from vfl.store.folder import RunFolder
+from vfl.store.identity import create_identity
 from vfl.tasks.requests import ServeRequest
 
 pytestmark = pytest.mark.slow
@@ -298,6 +299,36 @@ def test_a_reload_that_ends_after_a_stop_prints_no_traceback(start, monkeypatch,
     telco.reload()
     telco.wait_for("ended with KeyboardInterrupt")
     assert uncaught == []
+
+
+@pytest.fixture
+def dialling_after_a_renewal(start, tmp_path):
+    """The telco, which has been told of the bank's new certificate while it waits for the bank."""
+    telco = start("telco")
+    telco.wait_for("waiting for bank")
+    create_identity("bank", tmp_path / "new")
+    job = tmp_path / "job.toml"
+    job.write_text(job.read_text().replace("keys/bank.crt", "new/bank.crt"))
+    telco.reload()
+    telco.wait_for("certificates read")
+    return telco
+
+
+def test_a_party_that_is_dialling_takes_a_new_certificate(
+    start, tmp_path, dialling_after_a_renewal
+):
+    start("bank", identity=tmp_path / "new")
+    start("shop")
+    dialling_after_a_renewal.wait_for("answering bank")
+
+
+def test_a_party_that_is_dialling_refuses_a_revoked_one(start, tmp_path, dialling_after_a_renewal):
+    telco = dialling_after_a_renewal
+    job = tmp_path / "job.toml"
+    job.write_text(job.read_text().replace("new/bank.crt", "keys/bank.crt"))  # for the others only
+    start("bank")
+    start("shop")
+    assert telco.wait_for("is rejected|connected to bank") == "is rejected"
 
 
 def test_parties_with_different_models_both_say_so(start, second):
