@@ -4,8 +4,9 @@
     passive -> active   Offered            the directions under both rules of those splits
     passive -> active   HiddenDirections   the directions at the other splits
 
-The rows must have taken their turns down to that level (see `protocol.crypto.paths`). Training and
-prediction use this exchange alike. What is sent depends on the partner's splits alone.
+The rows must have taken their turns down to that level (see `protocol.crypto.paths`). Training
+takes every turn. Prediction skips some, so it must blank its directions (see `known_turns`). The
+messages' sizes depend on the partner's splits alone.
 """
 
 from collections.abc import Callable, Sequence

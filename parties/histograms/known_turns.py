@@ -1,7 +1,7 @@
 """In prediction, a partner knows some of a row's turns: those at its own splits, unless mirrored.
 
 Call such a split *plain*. A level of a tree needs no oblivious transfer if every node there that
-leads to a partner's split is a plain one. That is so for each tree whose root is plain.
+leads to a partner's split is a plain one. A plain root, for example, saves its tree's first.
 
 Without the transfer, the two sides of such a node have the same masks, so the masks no longer keep
 the active party from the side that a row does not take. The partner therefore *blanks* directions:

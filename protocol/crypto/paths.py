@@ -7,8 +7,8 @@ off the path has a turn whose pad the walker lacks, and no other node uses the s
 `positions` (trees, slots) lists the nodes that get a mask: 1 is a root, 2 p and 2 p + 1 lie under
 p, and 0 is an unused slot. Roots have no mask, since every path starts there.
 
-A turn is taken in all trees, unless both sides name the same few. In the others it adds nothing to
-the masks, which then do not tell its two sides apart.
+The two parties may agree to skip a turn in some trees. The masks then do not hide the side that a
+row does not take at that turn, so the guide must hide it in another way.
 """
 
 import numpy as np

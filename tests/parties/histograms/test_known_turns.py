@@ -1,5 +1,6 @@
 """In prediction, a turn that the partner knows takes no transfer, and yet opens nothing more."""
 
+from collections import defaultdict
 from itertools import combinations
 
 import numpy as np
@@ -18,17 +19,18 @@ from tests.helpers.trees import table
 from tests.helpers.wire import Recorder
 
 # A tree is written level by level, with a letter for each node of a full tree: b for the bank's
-# split, t for the telco's, m for the telco's with a mirrored rule, and - for no split.
+# split, t for the telco's, and - for no split. The telco's splits m and u have a mirrored rule,
+# which applies at m and not at u.
 SHAPES = {  # with the number of levels that take a transfer
     "t tt tttt": 0,
     "t tb tt--": 0,
     "t tb ttbt": 1,
     "b tt tttt": 1,
-    "m tt tmtt": 1,
-    "t -m --tm": 1,
-    "b mt ttmt": 2,
+    "m tt tmut": 1,
+    "t -u --um": 1,
+    "b ut ttmu": 2,
     "t bt tttb ttmttttt": 2,
-    "t tt bttt tttttttm": 1,
+    "t tt bttt uttttttm": 1,
 }
 
 
@@ -63,12 +65,10 @@ class Model:
         name = str(node.record)
         values = self._random.choice([0, 1, np.nan], self._rows, p=[0.47, 0.47, 0.06])
         self._columns[party][name] = values
-        if owner != "m":
-            self._rules[party].append(Rule(name, True, 0.5))
-            return values != 1
-        self._rules[party].append(Rule(name, True, 0.5, mirrored=Rule(name, False, 0.5)))
-        node.uses_mirrored = True
-        return values == 0
+        node.uses_mirrored = {"m": True, "u": False}.get(owner)
+        mirrored = None if node.uses_mirrored is None else Rule(name, False, 0.5)
+        self._rules[party].append(Rule(name, True, 0.5, mirrored=mirrored))
+        return values == 0 if node.uses_mirrored else values != 1
 
     def leaves(self):
         """Return the position of each row's leaf in each tree, worked out in the clear."""
@@ -98,14 +98,15 @@ def by_level(monkeypatch):
 
 @pytest.fixture
 def opened(monkeypatch):
-    """All that the bank can unmask, at every one of the telco's splits: by position."""
-    seen = {}
+    """All that the bank can unmask, at every one of the telco's splits: by tree and position."""
+    seen = defaultdict(dict)
     read = Walker.read
 
     def read_everywhere(walker, masked, trees, slots, places):
         everywhere = np.indices((len(slots), places.shape[1]), np.int32)[0]
         bits = read(walker, masked, trees, slots, everywhere)
-        seen.update(zip(walker._positions[trees, slots].tolist(), bits, strict=True))
+        for tree, slot, of_rows in zip(trees, slots, bits, strict=True):
+            seen[tree][int(walker._positions[tree, slot])] = of_rows
         return read(walker, masked, trees, slots, places)
 
     monkeypatch.setattr(Walker, "read", read_everywhere)
@@ -132,23 +133,29 @@ def test_only_levels_with_an_unknown_turn_take_transfers(shape, levels):
     assert sizes.count(16 * rows) == levels
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-def test_off_its_path_a_row_gives_blanks_or_noise(shape, opened):
-    model = Model([shape], rows=10_000)
+def assert_only_the_path_is_shown(leaf, shown, true):
+    """Check what the rows of one leaf show at each split. Both mappings are by position."""
+    masks = []
+    for position, bits in shown.items():
+        mask = bits ^ true[position]
+        if is_above(position, leaf):
+            assert not mask.any()
+        elif bits.any():  # or else it is blank
+            assert is_fair(bits) and is_fair(mask)
+            masks.append(mask)
+    assert all(is_fair(first ^ second) for first, second in combinations(masks, 2))
+
+
+def test_off_its_path_a_row_gives_blanks_or_noise(opened):
+    model = Model(list(SHAPES), rows=10_000)
     model.score()
-    assert len(opened) == shape.count("t") + shape.count("m")
-    (leaves,) = model.leaves()
-    for leaf in np.unique(leaves).tolist():
-        rows = leaves == leaf
-        masks = []
-        for position, bits in opened.items():
-            mask = (bits ^ model.goes_left[0][position])[rows]
-            if is_above(position, leaf):
-                assert not mask.any()
-            elif bits[rows].any():
-                assert is_fair(bits[rows]) and is_fair(mask)
-                masks.append(mask)
-        assert all(is_fair(first ^ second) for first, second in combinations(masks, 2))
+    for tree, (shape, leaves) in enumerate(zip(SHAPES, model.leaves(), strict=True)):
+        assert len(opened[tree]) == sum(map(shape.count, "tmu"))
+        for leaf in np.unique(leaves).tolist():
+            rows = leaves == leaf
+            shown = {position: bits[rows] for position, bits in opened[tree].items()}
+            true = {position: left[rows] for position, left in model.goes_left[tree].items()}
+            assert_only_the_path_is_shown(leaf, shown, true)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -156,7 +163,7 @@ def test_random_forests_score_as_in_the_clear(seed, monkeypatch):
     """Trees that take a transfer and trees that do not lie side by side, in several messages."""
     monkeypatch.setattr("protocol.crypto.transfer._TRANSFERS_A_MESSAGE", 128)
     random = np.random.default_rng(seed)
-    model = Model(["".join(random.choice(list("btttm"), 15)) for _ in range(6)], rows=101)
+    model = Model(["".join(random.choice(list("bttttmu"), 15)) for _ in range(6)], rows=101)
     assert (model.score() == model.leaves().sum(axis=0)).all()
 
 
