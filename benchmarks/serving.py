@@ -1,11 +1,12 @@
 """Latency of `vfl serve` on loopback, or a drill of reloading and stopping it under load.
 
-    python benchmarks/serving.py ACTIVE.csv PASSIVE.csv [--against CHECKOUT] [--drill]
+    python -m benchmarks.serving ACTIVE.csv PASSIVE.csv [--against CHECKOUT] [--agent] [--drill]
 
 Trains 50 trees of depth 5, unless --keep holds them already. Scoring uses no Paillier key, so
 training takes a small one. Every online score is compared with that of `vfl predict`.
 
 Each checkout serves with its own defaults: this one hides paths, and version 0.2 shows them.
+--agent also times a model of the same size whose partner is an agent, and so keeps a ledger.
 """
 
 import argparse
@@ -23,12 +24,15 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 import psutil
+
+from tests.helpers.agents import write_policy
+from tests.helpers.processes import write_job
 
 VFL = [sys.executable, "-P", "-m", "vfl"]
 HERE = Path(__file__).resolve().parents[1]
@@ -56,7 +60,7 @@ class Service:
         return found
 
     def cpu_seconds(self) -> float:
-        """The CPU time so far of the service and all of its parties."""
+        """The CPU time so far of the service and its child processes, which omits an agent."""
         launcher = psutil.Process(self.process.pid)
         return sum(sum(each.cpu_times()[:2]) for each in [launcher, *launcher.children(True)])
 
@@ -207,6 +211,29 @@ def trained(run: Path, trees: int, tables: list[str], options: argparse.Namespac
             [*VFL, "train", *tables, *columns, *model, "--out", run], check=True, env=env
         )
         subprocess.run([*VFL, "predict", run, *tables, "--out", scores], check=True, env=env)
+    return batch_scores(run, scores, options)
+
+
+@contextmanager
+def trained_with_agent(run: Path, options: argparse.Namespace) -> Iterator[Expected]:
+    """Train and predict with an agent, which goes on running during the block."""
+    job = write_job(run.parent, {"active": "active", "passive": "passive"}, scheme="lattice")
+    table = {"data": str(Path(options.passive).resolve()), "id": options.id}
+    unlimited = dict.fromkeys(["max_scored", "max_lookups"], "unlimited")
+    policy = write_policy(job, name="passive", settings=table, lenient=False, **unlimited)
+    scores = run.with_suffix(".csv")
+    own = ["--name", "active", "--data", options.active]
+    model = ["--id", options.id, "--label", options.label, "--trees", "50", "--depth", "5"]
+    with subprocess.Popen([*VFL, "agent", policy]) as agent:
+        try:
+            subprocess.run([*VFL, "train", job, *own, *model, "--out", run], check=True)
+            subprocess.run([*VFL, "predict", run, *own, "--out", scores], check=True)
+            yield batch_scores(run, scores, options)
+        finally:
+            agent.terminate()
+
+
+def batch_scores(run: Path, scores: Path, options: argparse.Namespace) -> Expected:
     with scores.open(newline="") as file:
         rows = (row for row in csv.DictReader(file) if row["prediction"])
         return {model_of(run): {row[options.id]: score_of(row) for row in rows}}
@@ -230,6 +257,11 @@ async def measure(options: argparse.Namespace, scratch: Path) -> None:
             copy = shutil.copytree(keep / "first", scratch / "theirs")
             theirs = [*tables, "--access-log", str(scratch / "their-access.log")]
             starts["other"] = serving(options.against, copy, theirs, expected)
+        if options.agent:
+            run = scratch / "with-agent"
+            scores = held.enter_context(trained_with_agent(run, options))
+            flags = ["--data", options.active, "--access-log", str(scratch / "agent-access.log")]
+            starts["agent"] = serving(HERE, run, flags, scores)
         services = await asyncio.gather(*map(held.enter_async_context, starts.values()))
         await latency(dict(zip(starts, services, strict=True)), options.requests, options.rounds)
 
@@ -244,6 +276,7 @@ def main() -> None:
     parser.add_argument("--against", type=Path, help="another checkout, to measure side by side")
     parser.add_argument("--requests", type=int, default=500, help="for one client; more for many")
     parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--agent", action="store_true", help="also with an agent as the partner")
     parser.add_argument("--drill", action="store_true")
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 2 * SILENT), most_files))
