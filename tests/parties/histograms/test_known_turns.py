@@ -15,6 +15,7 @@ from parties.trees.rules import Rule, RuleBook
 from protocol.crypto.paths import Walker
 from protocol.messages.hiding import HiddenDirections
 from protocol.messages.transfer import Choices
+from tests.helpers.masks import assert_random_and_unrelated
 from tests.helpers.trees import table
 from tests.helpers.wire import Recorder
 
@@ -177,5 +178,4 @@ def test_each_split_of_each_tree_and_part_is_masked_afresh(monkeypatch):
     sent = np.hstack([np.unpackbits(part).reshape(4, part_rows) for part in parts])
     true = [goes_left[position] for goes_left in model.goes_left for position in (2, 3)]
     masks = (sent ^ true).reshape(8, part_rows)
-    assert all(map(is_fair, masks))
-    assert all(is_fair(first ^ second) for first, second in combinations(masks, 2))
+    assert_random_and_unrelated(masks)

@@ -1,11 +1,10 @@
 """The split directions that cross the wire in training are masked, and no mask is used twice."""
 
-from itertools import combinations
-
 import numpy as np
 import pytest
 
 from protocol.messages.hiding import HiddenDirections, HiddenSplits
+from tests.helpers.masks import assert_random_and_unrelated
 from tests.helpers.trees import boost, sample, table, train
 from tests.helpers.wire import Recorder
 
@@ -33,14 +32,6 @@ def true_directions(trained, tables):
 
 def sent_directions(message, rows):
     return np.unpackbits(np.frombuffer(message.left, np.uint8)).reshape(-1, rows).view(bool)
-
-
-def assert_random_and_unrelated(masks):
-    # A mean of at least 400 fair bits is this far from a half once in a billion times.
-    for mask in masks:
-        assert mask.mean() == pytest.approx(0.5, abs=0.16)
-    for first, second in combinations(masks, 2):
-        assert (first ^ second).mean() == pytest.approx(0.5, abs=0.16)
 
 
 def test_training_masks_each_split_of_each_tree_afresh(run):
